@@ -9,8 +9,21 @@ import torch
 
 from spikeenv.encoders import _cpu, _devices, _inputs, _threads
 from spikeenv.encoders._encoder import Encoder
-from spikeenv.encoders._inputs import CPU, STORAGE, Frames, Keys
+from spikeenv.encoders._inputs import CPU, STORAGE, Array, Frames, Keys
 from spikeenv.encoders._law import Law
+
+
+def kernel_settings(
+    law: Law, steps: range, dtype: torch.dtype, time_first: bool
+) -> tuple[Any, ...]:
+    """What a CPU kernel takes after its arrays."""
+    return STORAGE[dtype][1], time_first, steps.start, len(steps), law.gain, law.gap, law.span
+
+
+def stored_as(out: Array, dtype: torch.dtype) -> torch.Tensor:
+    """A kernel's output as the spikes, in the same memory."""
+    spikes = torch.from_numpy(out)
+    return spikes if spikes.dtype is dtype else spikes.view(dtype)
 
 
 class BuiltinEncoder(Encoder):
@@ -103,21 +116,13 @@ class LawEncoder(BuiltinEncoder):
         time_first: bool,
         shape: tuple[int, ...],
     ) -> torch.Tensor:
-        length = len(steps)
-        storage, one = STORAGE[dtype]
-        out = np.empty(shape, storage)
-        if size := out.size:
-            rule, gain, gap, span = self._law
-            write, values = _cpu.WRITERS[rule], frames.ravel()
-            job = (values, keys, out.ravel(), one, time_first, steps.start, length, gain, gap, span)
-            if size < _threads.WORTH_SHARING:
-                within_range = write(0, len(values), *job)
-            else:
-                within_range = _threads.share(write, range(len(values)), length, job)
-            if not within_range:
+        out, law = np.empty(shape, STORAGE[dtype][0]), self._law
+        if out.size:
+            values = frames.ravel()
+            job = (values, keys, out.ravel(), *kernel_settings(law, steps, dtype, time_first))
+            if not _threads.share(_cpu.WRITERS[law.rule], range(len(values)), len(steps), job):
                 raise _inputs.range_error(frames, self)
-        spikes = torch.from_numpy(out)
-        return spikes if spikes.dtype is dtype else spikes.view(dtype)
+        return stored_as(out, dtype)
 
 
 class DelayEncoder(LawEncoder):

@@ -22,9 +22,14 @@ _inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(
     forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
 
+_LINE = ir.VectorType(ir.IntType(64), 8)
 _SPARSE = 40  # with under one value in this many lit, it pays to zero the output and skip the rest
 # Zeroing this much output through the caches would evict the emulator, and slow its next step.
 _STREAMED_BYTES = 2**20
+# Dense output is staged before it is streamed, which pays only where the caches cannot hold it.
+_STREAMED_DENSE_BYTES = 2**24
+_STAGED = 256  # values at a time: few enough that the next are computed while these drain
+_LEAST_STREAMED_RUN = 1024  # values; the ragged ends of a run go through the caches
 
 
 @_inlined
@@ -169,15 +174,28 @@ def _gather_lit(values: Any, first: int, last: int, places: Any) -> Any:
     return count, at
 
 
-def _stream_line(context: Any, address: Any) -> Any:
+def _store_past_caches(builder: Any, line: Any, address: Any) -> None:
+    store = builder.store(line, builder.inttoptr(address, _LINE.as_pointer()), 64)
+    store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+
+def _zero_line(context: Any, address: Any) -> Any:
     """Zero the 64 bytes at an aligned address without bringing them into the caches."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        line = ir.VectorType(ir.IntType(64), 8)
-        store = builder.store(line(None), builder.inttoptr(arguments[0], line.as_pointer()), 64)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        _store_past_caches(builder, _LINE(None), arguments[0])
 
     return types.void(types.intp), generate
+
+
+def _copy_line(context: Any, address: Any, source: Any) -> Any:
+    """The same with the 64 bytes at `source`, which need not be aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = builder.load(builder.inttoptr(arguments[1], _LINE.as_pointer()), align=1)
+        _store_past_caches(builder, line, arguments[0])
+
+    return types.void(types.intp, types.intp), generate
 
 
 def _fence(context: Any) -> Any:
@@ -189,7 +207,19 @@ def _fence(context: Any) -> Any:
     return types.void(), generate
 
 
-stream_line, fence = intrinsic(_stream_line), intrinsic(_fence)
+zero_line, copy_line, fence = intrinsic(_zero_line), intrinsic(_copy_line), intrinsic(_fence)
+
+
+@_inlined
+def _address(array: Any, at: Any) -> Any:
+    return i64(array.ctypes.data) + i64(at) * array.itemsize
+
+
+@_inlined
+def _aligned_middle(out: Any, at: Any, count: int, block: int) -> Any:
+    """Offsets from `at` that start on a cache line and hold as many whole `block`s as fit."""
+    head = min(-_address(out, at) % 64 // out.itemsize, count)
+    return head, head + (count - head) // block * block
 
 
 @_inlined
@@ -198,12 +228,10 @@ def _zero(out: Any, first: int, width: int, rows: int, stride: int) -> None:
         width, rows = width * rows, 1
     for row in range(rows):
         base, head, tail = first + row * stride, width, width
-        if out.nbytes >= _STREAMED_BYTES and width >= 1024:
-            address = i64(out.ctypes.data) + base * out.itemsize
-            skipped, lines = -address % 64, width * out.itemsize // 64 - 1
-            for line in range(lines):
-                stream_line(address + skipped + 64 * line)
-            head, tail = skipped // out.itemsize, (skipped + 64 * lines) // out.itemsize
+        if out.nbytes >= _STREAMED_BYTES and width >= _LEAST_STREAMED_RUN:
+            head, tail = _aligned_middle(out, base, width, 64 // out.itemsize)
+            for address in range(_address(out, base + head), _address(out, base + tail), 64):
+                zero_line(address)
         for i in range(index(base), index(base + head)):
             out[i] = 0
         for i in range(index(base + tail), index(base + width)):
@@ -244,7 +272,7 @@ def _writer(rule: str, setup: Any, step: Any) -> Callable[..., bool]:
         tile = min(neurons, 8192, max(1024, 32 * length * out.itemsize))
         registers = np.empty((4, tile), np.int32)
         a, b, c, places = registers[0], registers[1], registers[2], registers[3]
-        x = np.empty(len(a), np.float32)
+        x, staged = np.empty(len(a), np.float32), np.empty(_STAGED, out.dtype)
 
         for frame in range(first // neurons, (last - 1) // neurons + 1):
             k0, k1 = _key_words(keys[frame])
@@ -285,11 +313,24 @@ def _writer(rule: str, setup: Any, step: Any) -> Callable[..., bool]:
                             fired, c[i] = step(a[i], b[i], c[i], i32(t), words, law)
                             if fired:
                                 out[base + index(places[i])] = high
-                    else:
-                        for i in range(index(count)):
+                        continue
+                    head, tail = count, count
+                    if out.nbytes >= _STREAMED_DENSE_BYTES and count >= _LEAST_STREAMED_RUN:
+                        head, tail = _aligned_middle(out, base, count, _STAGED)
+                    for begin, stop in ((0, head), (tail, count)):
+                        for i in range(index(begin), index(stop)):
                             fired, c[i] = step(a[i], b[i], c[i], i32(t), words, law)
                             out[base + i] = high if fired else low
+                    for begin in range(head, tail, _STAGED):
+                        for j in range(index(_STAGED)):
+                            n = index(begin) + j
+                            fired, c[n] = step(a[n], b[n], c[n], i32(t), words, law)
+                            staged[j] = high if fired else low
+                        target = _address(out, base + index(begin))
+                        for byte in range(0, _STAGED * out.itemsize, 64):
+                            copy_line(target + byte, _address(staged, 0) + byte)
                 at = after
+        fence()
         return True
 
     write.__qualname__ = f"write_{rule}"  # gives each rule cache files of its own

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from spikeenv.encoders import _cpu, _inputs, _threads
-from spikeenv.encoders._builtin import LawEncoder
+from spikeenv.encoders._builtin import LawEncoder, kernel_settings, stored_as
 from spikeenv.encoders._inputs import Array, Keys
 
 
@@ -21,9 +21,8 @@ class DirectWriter:
         self, encoder: LawEncoder, shape: tuple[int, ...], dtype: torch.dtype, time_first: bool
     ) -> None:
         self._encoder, self._shape, self._dtype = encoder, shape, dtype
-        self._storage, one = _inputs.STORAGE[dtype]
-        self._rule, *law = encoder._law
-        self._settings = (one, time_first, 0, encoder.steps, *law)
+        self._storage, self._rule = _inputs.STORAGE[dtype][0], encoder._law.rule
+        self._settings = kernel_settings(encoder._law, range(encoder.steps), dtype, time_first)
         self._key = np.zeros(1, np.int64)
         self._spare: deque[Array] = deque(maxlen=1)
 
@@ -33,7 +32,7 @@ class DirectWriter:
         keys[0] = key
         if not _cpu.WRITERS[self._rule](0, len(values), values, keys, out.ravel(), *self._settings):
             raise _inputs.range_error(frame, self._encoder)
-        return self.tensor(out)
+        return stored_as(out, self._dtype)
 
     def empty(self) -> Array:
         """An output for `write` to fill, in the memory of one that nobody holds any more.
@@ -54,5 +53,4 @@ class DirectWriter:
 
     def tensor(self, out: Array) -> torch.Tensor:
         """A filled output as the spikes."""
-        spikes = torch.from_numpy(out)
-        return spikes if spikes.dtype is self._dtype else spikes.view(self._dtype)
+        return stored_as(out, self._dtype)

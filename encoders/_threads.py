@@ -1,28 +1,53 @@
 """Shares a kernel's work among as many threads as `torch.set_num_threads` allows.
 
 numba's own threading layers are no use here: the OpenMP one is unsafe after a fork, and the
-built-in one aborts the process when two threads call it at once.
+built-in one aborts the process when two threads call it at once. `ThreadPoolExecutor` adds a
+tenth to a call, since its Python runs on caches that the last output has emptied.
 """
 
 import functools
+import itertools
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 import torch
 
 WORTH_SHARING = 2**20  # output values; under this, waking a thread costs what it saves
 _LEAST_PART = 2**13  # input values; narrower parts write memory in slow, short runs
+_HALVINGS = 4  # each part means a turn at the GIL
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="spikeenv-encoder")
+def _helper(number: int) -> SimpleQueue[Callable[[], None]]:
+    """The queue of a thread that makes the calls put there."""
+    calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            calls.get()()
+
+    threading.Thread(target=serve, name=f"spikeenv-encoder-{number}", daemon=True).start()
+    return calls
 
 
-if hasattr(os, "register_at_fork"):  # a child inherits the pool, but none of its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+if hasattr(os, "register_at_fork"):  # a child inherits the queues, but not their threads
+    os.register_at_fork(after_in_child=_helper.cache_clear)
+
+
+def _parts(values: range, threads: int) -> list[tuple[int, int]]:
+    """Rounds of one part a thread, each half of what is left, so that all end close together."""
+    edges, at, end = [], values.start, values.stop
+    for halving in range(_HALVINGS + 1):
+        last = halving == _HALVINGS or end - at < 2 * threads * _LEAST_PART
+        width = end - at if last else (end - at) // 2
+        edges += [at + width * i // threads for i in range(threads)]
+        at += width
+        if last:
+            break
+    return list(itertools.pairwise([*edges, end]))
 
 
 def share(write: Callable[..., bool], values: range, steps: int, job: tuple[Any, ...]) -> bool:
@@ -31,16 +56,30 @@ def share(write: Callable[..., bool], values: range, steps: int, job: tuple[Any,
     Returns whether every call returned True.
     """
     count = len(values)
-    worth = min(2 * count * steps // WORTH_SHARING, count // 64)
-    if worth < 2 or (threads := min(torch.get_num_threads(), worth)) == 1:
+    threads = 1 if count * steps < WORTH_SHARING else torch.get_num_threads()
+    if threads > 1:
+        threads = min(threads, 2 * count * steps // WORTH_SHARING, count // 64)
+    if threads < 2:
         return write(values.start, values.stop, *job)
-    # Several parts a thread, so that on a busy machine nobody waits long for a late one.
-    parts = threads * max(1, min(8, count // (threads * _LEAST_PART)))
-    waiting = iter(range(parts))
-    edges = [values.start + count * i // parts for i in range(parts + 1)]
+    waiting = iter(_parts(values, threads))
+    written: list[bool] = []
+    errors: list[Exception] = []
 
-    def work() -> bool:
-        return all(write(edges[i], edges[i + 1], *job) for i in waiting)
+    def work(busy: threading.Lock) -> None:
+        with busy:
+            try:
+                for first, last in waiting:
+                    written.append(write(first, last, *job))
+            except Exception as error:
+                errors.append(error)
 
-    helpers = [_pool().submit(work) for _ in range(threads - 1)]
-    return all([work()] + [helper.result() for helper in helpers if not helper.cancel()])
+    own, *others = (threading.Lock() for _ in range(threads))
+    for number, busy in enumerate(others):
+        _helper(number).put(functools.partial(work, busy))
+    work(own)
+    for busy in others:
+        with busy:  # a helper that has not begun is not waited for: it will find no part left
+            pass
+    if errors:
+        raise errors[0]
+    return all(written)

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spikeenv import encoders as e
-from spikeenv.encoders import _devices, _reference, _threads
+from spikeenv.encoders import _cpu, _devices, _reference, _threads
 from tests.encoders.samples import (
     ALL,
     DTYPES,
@@ -83,6 +83,28 @@ def test_a_sparse_frame_with_more_lit_values_than_one_tile(encoder):
     assert torch.equal(encoder.encode(frames, [3]), by_device_path(encoder, frames, [3]))
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "time_first"),
+    [
+        *((name, torch.float32, False) for name in ("refractory", "regular", "phase", "lif")),
+        ("burst", torch.float32, True),
+        ("poisson", torch.float32, True),
+        ("poisson", torch.float64, False),
+        ("poisson", torch.bfloat16, False),
+        ("poisson", torch.bool, True),
+    ],
+    ids=str,
+)
+def test_an_output_streamed_past_the_caches_equals_the_reference(name, dtype, time_first):
+    # An odd width puts the runs at every offset in a cache line; the second tile is a short one.
+    frames, keys = awkward_frames(9_301)[[0, 1, 2, 0]], [*KEYS, 5]
+    steps = _cpu._STREAMED_DENSE_BYTES // (frames.size * dtype.itemsize) + 1
+    encoder = dataclasses.replace(ALL[name], time=steps, dt=1)
+    options = {"dtype": dtype, "time_first": time_first}
+    spikes = encoder.encode(frames, keys, **options)
+    assert torch.equal(spikes, by_device_path(encoder, frames, keys, **options))
+
+
 @pytest.mark.parametrize("name", ["poisson", "regular", "latency", "rank order", "phase", "burst"])
 def test_the_end_of_the_longest_window(name):
     encoder = dataclasses.replace(ALL[name], time=2**24, dt=1)
@@ -140,7 +162,7 @@ def test_threads_change_no_spike(encoder, time_first, set_threads):
     assert np.array_equal(encoder.encode(LARGE, KEYS, time_first=time_first).numpy(), alone)
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("threads", [1, 2, 3])
 def test_as_many_threads_work_as_torch_allows(threads, set_threads):
     set_threads(threads)
     meeting, workers, done = threading.Barrier(threads), set(), np.zeros(100_001, int)
@@ -155,6 +177,25 @@ def test_as_many_threads_work_as_torch_allows(threads, set_threads):
     assert len(workers) == threads
     assert (done[7:] == 1).all()
     assert not done[:7].any()
+
+
+def test_an_error_in_a_helper_reaches_the_caller_and_the_helper_lives_on(set_threads):
+    set_threads(2)
+    meeting, caller = threading.Barrier(2), threading.get_ident()
+    met = set()
+
+    def write(first, last):
+        if (me := threading.get_ident()) not in met:
+            met.add(me)
+            meeting.wait(30)
+        if me != caller:
+            raise MemoryError
+        return True
+
+    for _ in range(2):
+        met.clear()
+        with pytest.raises(MemoryError):
+            _threads.share(write, range(100_000), 1000, ())
 
 
 @pytest.mark.parametrize("place", [0, 60_000, -1])
