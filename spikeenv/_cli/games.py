@@ -20,15 +20,14 @@ def run(arguments: argparse.Namespace) -> None:
         hint = did_you_mean(arguments.match, ids) or " Leave it out to list them all."
         raise ValueError(f"No game has {arguments.match!r} in its id.{hint}")
 
-    print("Games, and how 'binary' reads each:")
-    print(f"  {'id':<26}{'rows':<9}{'columns':<9}rule")
+    lines = ["Games, and how 'binary' reads each:", f"  {'id':<26}{'rows':<9}{'columns':<9}rule"]
     for game in games:
         row = table().get(game, {"crop": ("", "", "", ""), "rule": "row"})
         top, bottom, left, right = row["crop"]
-        print(f"  {ids[game]:<26}{f'{top}:{bottom}':<9}{f'{left}:{right}':<9}{row['rule']}")
-    print("\nPresets, for preprocess=:")
-    for name, preset in PRESETS.items():
-        print(f"  {name:<10}{preset.summary}")
+        lines.append(f"  {ids[game]:<26}{f'{top}:{bottom}':<9}{f'{left}:{right}':<9}{row['rule']}")
+    lines += ["", "Presets, for preprocess=:"]
+    lines += [f"  {name:<10}{preset.summary}" for name, preset in PRESETS.items()]
+    print("\n".join([*lines, ""]), end="")  # one write, which `| head` cannot break off
 
 
 def _letters(text: str) -> str:
