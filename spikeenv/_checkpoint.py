@@ -1,6 +1,6 @@
 """The stored form of a state: plain data and tensors, for `torch.load(weights_only=True)`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -18,20 +18,29 @@ def sealed(config: dict[str, Any], state: Any) -> dict[str, Any]:
     return dict(_to_tensors(stored))
 
 
-def opened(stored: object, config: dict[str, Any]) -> Any:
+def check_envelope(
+    stored: Any, kind: tuple[str, int], keys: Set[str], name: object, foreign: str
+) -> None:
+    """Refuse `stored` unless it has this format and version, and these keys."""
+    format_name, version = kind
+    if not isinstance(stored, Mapping) or stored.get("format") != format_name:
+        raise ValueError(foreign)
+    if stored.get("version") != version:
+        raise ValueError(
+            f"{name} has format version {stored.get('version')!r}, and this spikeenv reads "
+            f"version {version}. Upgrade spikeenv."
+        )
+    if missing := keys - stored.keys():
+        raise ValueError(f"{name} is damaged: it has no {' or '.join(sorted(missing))}.")
+
+
+def opened(stored: Any, config: dict[str, Any]) -> Any:
     """The state inside what `sealed` gave, if it belongs to an env with this `config`."""
-    if not isinstance(stored, Mapping) or stored.get("format") != _FORMAT:
-        raise ValueError(
-            "This is not the state of a spikeenv env. Give what state_dict() returned; read a "
-            "file with torch.load(path) first."
-        )
-    if stored.get("version") != _VERSION:
-        raise ValueError(
-            f"This state has format version {stored.get('version')!r}, and this spikeenv reads "
-            f"version {_VERSION}. Upgrade spikeenv."
-        )
-    if missing := {"config", "state"} - stored.keys():
-        raise ValueError(f"This state is damaged: it has no {' or '.join(sorted(missing))}.")
+    foreign = (
+        "This is not the state of a spikeenv env. Give what state_dict() returned; read a file "
+        "with torch.load(path) first."
+    )
+    check_envelope(stored, (_FORMAT, _VERSION), {"config", "state"}, "This state", foreign)
     if found := list(differences(stored["config"], config)):
         raise ValueError(
             f"This state is from another configuration: {'; '.join(found[:3])}. Make the env "

@@ -9,13 +9,13 @@ figure is undefined. Noise without a `seed` takes one from torch's global genera
 from typing import Any
 
 import numpy as np
-import torch
 from skimage.metrics import structural_similarity
 
 from spikeenv._probe import linear_probe
 from spikeenv._spaces import Frame
 from spikeenv._trains import Layout, as_fired, as_numbers, as_trains, fano_of_counts, in_layout
 from spikeenv.encoders._arguments import flag, real_number, whole_number
+from spikeenv.encoders._inputs import drawn_key
 
 __all__ = [
     "drop_spikes",
@@ -178,9 +178,7 @@ def _step(dt: float) -> float:
 
 
 def _generator(seed: int | None) -> np.random.Generator:
-    if seed is None:
-        seed = int(torch.randint(2**63 - 1, (), device="cpu"))
-    return np.random.default_rng(whole_number("seed", seed))
+    return np.random.default_rng(drawn_key() if seed is None else whole_number("seed", seed))
 
 
 def _flat(trains: Frame) -> Frame:

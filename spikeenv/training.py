@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from spikeenv._batch.environment import BatchedEnvironment
 from spikeenv._batch.ready import ReadyRows
+from spikeenv._checkpoint import check_envelope
 from spikeenv._play.layer import Info
 from spikeenv._policies import Policy, checked_policy, chooser, seeded_globals
 from spikeenv.encoders._arguments import real_number, whole_number
@@ -211,18 +212,11 @@ def _read_checkpoint(path: Path) -> dict[str, Any]:
     foreign = f"{path} is not the checkpoint of a Run, or is damaged. Give the run's own folder."
     with path.open("rb") as file:
         try:
-            saved = torch.load(file, map_location="cpu", weights_only=True)
+            saved: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # torch has no one error for bytes that it cannot read
             raise ValueError(foreign) from error
-    if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
-        raise ValueError(foreign)
-    if saved.get("version") != _VERSION:
-        raise ValueError(
-            f"{path} has format version {saved.get('version')!r}, and this spikeenv reads version "
-            f"{_VERSION}. Upgrade spikeenv."
-        )
-    if missing := {"parts", "envs", "steps", "games", "torch_random"} - saved.keys():
-        raise ValueError(f"{path} is damaged: it has no {' or '.join(sorted(missing))}.")
+    keys = {"parts", "envs", "steps", "games", "torch_random"}
+    check_envelope(saved, (_FORMAT, _VERSION), keys, path, foreign)
     return saved
 
 

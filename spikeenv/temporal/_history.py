@@ -36,8 +36,8 @@ class DeltaHistory(TemporalStage):
         output = frame
         if n >= self.length * self.delta:
             output, last = np.empty(frame.shape, frame.dtype), stored[-1]
-            others = sum(stored[1:-1], stored[0]) if self.length > 1 else np.zeros_like(last)
-            if not frame.shape == others.shape == last.shape:
+            others = sum(stored[1:-1], stored[0]) if self.length > 1 else None
+            if frame.shape != last.shape or (others is not None and others.shape != last.shape):
                 raise ValueError("The frames of a delta history must all have one shape.")
             subtract = _newly_lit if frame.dtype.char == "?" else _clamped_difference
             subtract(frame, others, last, output)
@@ -63,17 +63,19 @@ class DeltaHistory(TemporalStage):
 
 
 @kernel
-def _clamped_difference(frame: Frame, others: Frame, last: Frame, output: Frame) -> None:
+def _clamped_difference(frame: Frame, others: Frame | None, last: Frame, output: Frame) -> None:
     # One call in place of NumPy's add, subtract and clip, each of which costs as much.
-    now, rest, before, out = frame.ravel(), others.ravel(), last.ravel(), output.ravel()
+    now, before, out = frame.ravel(), last.ravel(), output.ravel()
+    rest = before if others is None else others.ravel()
     for i in range(len(out)):
-        rise = now[i] - (rest[i] + before[i])
+        rise = now[i] - (before[i] if others is None else rest[i] + before[i])
         out[i] = 0 if rise < 0 else 1 if rise > 1 else rise
 
 
 @kernel
-def _newly_lit(frame: Frame, others: Frame, last: Frame, output: Frame) -> None:
+def _newly_lit(frame: Frame, others: Frame | None, last: Frame, output: Frame) -> None:
     """The same for bools."""
-    now, rest, before, out = frame.ravel(), others.ravel(), last.ravel(), output.ravel()
+    now, before, out = frame.ravel(), last.ravel(), output.ravel()
+    rest = before if others is None else others.ravel()
     for i in range(len(out)):
         out[i] = now[i] & ~(rest[i] | before[i])
