@@ -164,8 +164,7 @@ def spike_space(codec: SpikeCodec, rows: int | None) -> Box:
 
 def direct_writer(codec: SpikeCodec, rows: int) -> DirectWriter | None:
     """A quicker way to `codec.encode` for an env's own batches of `rows` frames, if any."""
-    on_cpu = codec.device == torch.device("cpu")
-    if on_cpu and codec.max_prob == 1 and codec.encoder._is_bare_rule:
+    if _unscaled_on_cpu(codec) and codec.encoder._is_bare_rule:
         shape = spike_space(codec, rows).shape
         return DirectWriter(codec.encoder, shape, codec.dtype, codec.time_first)
     return None
@@ -173,10 +172,23 @@ def direct_writer(codec: SpikeCodec, rows: int) -> DirectWriter | None:
 
 def single_encoder(codec: SpikeCodec) -> Callable[[Frame, int], torch.Tensor]:
     """The quickest way from one of an env's own frames and its key to a batch of one."""
-    writer = direct_writer(codec, 1)
-    if writer and math.prod(spike_space(codec, 1).shape) < WORTH_SHARING:
+    writer, shape = direct_writer(codec, 1), spike_space(codec, 1).shape
+    if writer and math.prod(shape) < WORTH_SHARING:
         return writer.encode_one
+    only_copies = type(codec.encoder) in (NullEncoder, RepeatEncoder)  # a subclass may do more
+    if only_copies and _unscaled_on_cpu(codec) and codec.dtype is torch.float32:
+        return partial(_repeated, shape)
     return partial(_encode_as_batch, codec)
+
+
+def _unscaled_on_cpu(codec: SpikeCodec) -> bool:
+    return codec.device == torch.device("cpu") and codec.max_prob == 1
+
+
+def _repeated(shape: tuple[int, ...], frame: Frame, key: int) -> torch.Tensor:
+    out = np.empty(shape, np.float32)
+    out[...] = frame.reshape(shape[2:])
+    return torch.from_numpy(out)
 
 
 def _encode_as_batch(codec: SpikeCodec, frame: Frame, key: int) -> torch.Tensor:

@@ -149,9 +149,16 @@ def _fresh_float32(frame: Frame) -> Frame:
 def _planes(pixels: Frame) -> Frame:
     """Interleaved RGB bytes as float32 `(3, H, W)`, several times faster than NumPy."""
     planes = np.empty((3, *pixels.shape[:2]), np.float32)
-    rgb, (red, green, blue) = pixels.ravel(), planes.reshape(3, -1)
-    for i in range(len(red)):
-        red[i], green[i], blue[i] = rgb[3 * i], rgb[3 * i + 1], rgb[3 * i + 2]
+    # Sorted as bytes first: LLVM makes slow code of sorting and converting in one loop.
+    red, green, blue = line = np.empty((3, pixels.shape[1]), np.uint8)
+    for y in range(len(pixels)):
+        rgb = pixels[y].ravel()
+        for x in range(len(red)):
+            red[x], green[x], blue[x] = rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2]
+        for channel in range(3):
+            source, target = line[channel], planes[channel, y]
+            for x in range(len(red)):
+                target[x] = source[x]
     return planes
 
 

@@ -32,6 +32,18 @@ def play(env, seed, steps=30):
     return results
 
 
+@pytest.mark.parametrize("encoder", [None, RepeatEncoder(3)], ids=["null", "repeat"])
+@pytest.mark.parametrize("shape", [(5,), (1, 4, 5), (2, 1, 4, 5)], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"time_first": True}, {"add_channel_dim": False}, {"max_prob": 0.5}], ids=str
+)
+def test_analog_observations_are_the_codecs_in_memory_of_their_own(encoder, shape, options):
+    env = GymEnvironment(Sampled(spaces.Box(0, 1, shape)), encoder, preprocess=None, **options)
+    for spikes, info in play(env, 0, steps=2):
+        assert torch.equal(spikes, env.codec.encode(info["delta_obs"][None], [0]))
+        assert not np.shares_memory(spikes.numpy(), info["delta_obs"])
+
+
 def test_breakout_comes_out_as_spikes_that_frame_and_key_give_again():
     with GymEnvironment("ALE/Breakout-v5", PoissonEncoder(100), history_length=2, delta=2) as env:
         results = play(env, 0)
