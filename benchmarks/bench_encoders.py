@@ -165,15 +165,23 @@ def _two_threads():
     if (os.cpu_count() or 1) < 2:
         return
     encode = _call(RANDOM["Poisson"], DENSE, steps=16, batch=64)
+    matrix = torch.rand(512, 512)
 
-    def on(threads):
+    def on(threads, call):
         torch.set_num_threads(threads)
-        encode()
+        call()
 
-    seconds = interleaved({"one": partial(on, 1), "two": partial(on, 2)}, burst_seconds=0.1)
+    # Two virtual cores are at times the two halves of one real core. The product shows when.
+    calls = {"one": (1, encode), "two": (2, encode)}
+    calls |= {f"product {threads}": (threads, partial(matrix.mm, matrix)) for threads in (2, 1)}
+    bursts = {name: partial(on, *call) for name, call in calls.items()}
+    seconds = interleaved(bursts, rounds=60, burst_seconds=0.1)
     torch.set_num_threads(1)
     work = "Poisson, 64 dense frames, T=16: two threads, times faster than one"
-    detail = f"{duration(seconds['two'])} against {duration(seconds['one'])}"
+    detail = (
+        f"{duration(seconds['two'])} against {duration(seconds['one'])}; "
+        f"torch's matrix product gains {seconds['product 1'] / seconds['product 2']:.2f}"
+    )
     yield Figure(work, seconds["one"] / seconds["two"], detail, at_least=1.6)
 
 
