@@ -40,7 +40,9 @@ class DirectWriter:
         From 32 MiB on, malloc would map new pages each time, which costs more than the emulators.
         """
         memory = self._spare.pop() if self._spare else np.empty(self._shape, self._storage)
-        out = memory.view()  # which lives as long as any tensor on it does
+        # Through the buffer, so that views keep `out` alive as tensors do: after Ctrl-C, a helper
+        # thread may still be writing to one.
+        out = np.asarray(memory.data)
         weakref.finalize(out, self._spare.append, memory)
         return out
 

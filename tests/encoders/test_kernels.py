@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from spikeenv import encoders as e
 from spikeenv.encoders import _cpu, _devices, _reference, _threads
+from spikeenv.encoders._direct import DirectWriter
 from tests.encoders.samples import (
     ALL,
     DTYPES,
@@ -206,6 +207,12 @@ def test_a_bad_value_is_found_in_any_threads_part(place, stop, set_threads):
     frames.flat[place] = np.nan
     with pytest.raises(ValueError, match="got NaN"):
         ALL["poisson"].encode(frames, KEYS, stop=stop)
+
+
+def test_an_output_is_not_used_again_while_a_late_helper_holds_a_view_of_it():
+    writer = DirectWriter(ALL["poisson"], (2, 20, 5), torch.float32, False)
+    held = writer.empty().ravel()
+    assert not np.shares_memory(writer.empty(), held)
 
 
 def test_callers_in_several_threads(set_threads):
