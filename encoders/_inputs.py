@@ -156,10 +156,14 @@ def to_device(data: Frames, device: torch.device) -> torch.Tensor:
 
     An array is copied, so the caller may change it at once.
     """
-    tensor = data if isinstance(data, torch.Tensor) else torch.from_numpy(data.copy())
-    if tensor.is_cpu and device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    if device.type != "cuda":
+        return (torch.from_numpy(data.copy()) if isinstance(data, ndarray) else data).to(device)
+    if isinstance(data, ndarray):
+        dtype = getattr(torch, data.dtype.name)
+        pinned = torch.empty(data.shape, dtype=dtype, device=CPU, pin_memory=True)
+        pinned.numpy()[...] = data
+        return pinned.to(device, non_blocking=True)
+    return data.pin_memory().to(device, non_blocking=True) if data.is_cpu else data.to(device)
 
 
 def cast_without_loss(values: torch.Tensor, dtype: torch.dtype, encoder_name: str) -> torch.Tensor:
