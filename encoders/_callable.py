@@ -13,7 +13,7 @@ from spikeenv.encoders._inputs import CPU, Frames, Keys, to_device
 
 
 @dataclass(frozen=True)
-class _CallableEncoder(Encoder):
+class CallableEncoder(Encoder):
     """Calls `function` on a CPU copy of each frame. It gets no key."""
 
     function: Callable[[torch.Tensor], Any] = field(kw_only=True)
@@ -78,4 +78,4 @@ def as_encoder(candidate: object, frame_shape: Sequence[int]) -> Encoder:
         steps = len(_call(candidate, ramp.view(tuple(frame_shape)), None))
     dt = getattr(candidate, "dt", None)
     dt = dt if isinstance(dt, float | int) and dt > 0 else 1.0
-    return _CallableEncoder(steps * dt, dt, function=candidate)
+    return CallableEncoder(steps * dt, dt, function=candidate)

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from enum import Enum
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 
 def describe(value: Any) -> Any:
     """`value` as nested dicts, lists, strings, numbers and None.
 
-    A dataclass becomes its fields and a "type". Of a function or other object only the name stays.
+    A dataclass becomes a "type" and the fields that its repr shows. Of a function or other object
+    only the name stays.
     """
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, Enum):
+        return {"type": type(value).__name__, "member": value.name}
+    if isinstance(value, partial):
+        arguments = {"arguments": value.args, "keywords": value.keywords}
+        return describe({"type": "partial", "function": value.func, **arguments})
+    if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and torch's
         return value.tolist()
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -22,6 +28,8 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if is_dataclass(value) and not isinstance(value, type):
         shown = {f.name: describe(getattr(value, f.name)) for f in fields(value) if f.repr}
+        if "type" in shown:
+            shown["type_"] = shown.pop("type")
         return {**shown, "type": type(value).__name__}
     return {"type": getattr(value, "__name__", type(value).__name__)}
 

@@ -15,12 +15,13 @@ from spikeenv._spaces import (
     is_binary,
     is_built_in,
     output_of,
+    public_name,
     require_box,
 )
 from spikeenv.encoders._arguments import one_of
 from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess import Stage
-from spikeenv.preprocess._adapters import AsFloat, CheckUnit, Function
+from spikeenv.preprocess._adapters import AsFloat, CheckUnit, CheckWhole, Function
 from spikeenv.temporal import TemporalStage
 
 
@@ -91,6 +92,8 @@ class Pipeline:
                 bound += self._bind([AsFloat()])
             bound.append(stage._bound_to(self._space))
             self._space = output_of(bound[-1], self._space)
+            if not is_built_in(stage) and self._space.dtype.kind != "f":
+                bound[-1] = CheckWhole(bound[-1])
         return bound
 
     def __call__(self, reading: Any) -> Frame:
@@ -166,7 +169,7 @@ def label(stage: object) -> str:
     """A stage's short name, for pictures."""
     if isinstance(stage, Function):
         return repr(stage)
-    return type(stage).__name__.removeprefix("_Float").removeprefix("_")
+    return public_name(stage.stage if isinstance(stage, CheckWhole) else stage)
 
 
 def _source_space(source: Source, screen: tuple[int, int]) -> Space[Any]:

@@ -12,6 +12,9 @@ Frame: TypeAlias = NDArray[Any]
 BINARY = np.array([0, 1], np.float32)
 # Some envs declare the largest float32 where they mean no bound.
 _LARGEST_REAL_BOUND = 1e30
+# Nor are the ends of int32, int64 and their unsigned kin real bounds, also once a stage has made
+# floats of them: scaled by these, all ordinary values would become one.
+_INTEGER_ENDS = np.array([2.0**31, 2.0**32, 2.0**63, 2.0**64], np.float32)
 
 
 class FrameSpace(Box):
@@ -76,11 +79,14 @@ def within_unit(space: Box) -> bool:
 
 def bounds_of(space: Box) -> tuple[Frame, Frame]:
     """Compact float64 bounds that broadcast to the shape; infinite where there is no real one."""
-    low, high = _compact(space.low).astype(np.float64), _compact(space.high).astype(np.float64)
-    return (
-        np.where(low < -_LARGEST_REAL_BOUND, -np.inf, low),
-        np.where(high > _LARGEST_REAL_BOUND, np.inf, high),
-    )
+    return _real_bound(space.low), _real_bound(space.high)
+
+
+def _real_bound(declared: Frame) -> Frame:
+    bound = _compact(declared).astype(np.float64)
+    size = np.minimum(np.abs(bound), _LARGEST_REAL_BOUND).astype(np.float32)
+    is_open = (np.abs(bound) > _LARGEST_REAL_BOUND) | np.isin(size, _INTEGER_ENDS)
+    return np.where(is_open, np.copysign(np.inf, bound), bound)
 
 
 def reshaped(space: Box, shape: tuple[int, ...]) -> FrameSpace:
@@ -132,11 +138,16 @@ def float_frames(space: Box) -> FrameSpace:
     return FrameSpace(*bounds_of(space), space.shape, levels=levels_of(space))
 
 
+def public_name(stage: object) -> str:
+    """The name by which users know a stage, which may be a private variant of that class."""
+    return type(stage).__name__.removeprefix("_Float").removeprefix("_")
+
+
 def require_box(user: object, space: Space[Any]) -> Box:
     """`space`, which the stage `user` needs to be a Box."""
     if not isinstance(space, Box):
         raise ValueError(
-            f"{type(user).__name__} needs an array, but its input is {space}. "
+            f"{public_name(user)} needs an array, but its input is {space}. "
             "Put 'auto' before it in the list, or a function that picks the array."
         )
     return space
@@ -146,7 +157,7 @@ def image_shape(user: object, shape: tuple[int, ...] | None) -> tuple[int, int, 
     """`shape` as (channels, height, width), which the stage `user` needs it to be."""
     if shape is None or len(shape) != 3:
         raise ValueError(
-            f"{type(user).__name__} needs an image of shape (C, H, W), but its input has shape "
+            f"{public_name(user)} needs an image of shape (C, H, W), but its input has shape "
             f"{shape}. Use it on an env with pixels; give a stored HxW frame as frame[None]."
         )
     return shape[0], shape[1], shape[2]

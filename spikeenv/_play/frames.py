@@ -33,7 +33,8 @@ class Frames(Layer):
         clip_rewards: bool,
     ) -> None:
         super().__init__(env)
-        self._pipeline, self._temporal = pipeline, options.temporal_stage
+        # A copy, or a user's stage that keeps anything on itself would mix the rows of a batch.
+        self._pipeline, self._temporal = pipeline, copy.deepcopy(options.temporal_stage)
         self._emulator = emulator if pipeline.source else None
         # The usual frames stay bools until they are given out, which moves a quarter of the memory.
         self.holds_masks = pipeline.gives_mask and type(self._temporal) in (DeltaHistory, NoneType)

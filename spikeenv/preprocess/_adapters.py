@@ -124,6 +124,25 @@ class Function(Stage):
 
 
 @dataclass(frozen=True)
+class CheckWhole(Stage):
+    """A user's stage that declares whole numbers, by which later stages would scale and pack."""
+
+    stage: Stage
+
+    def apply(self, frame: Any) -> Frame:
+        result = np.asarray(self.stage.apply(frame))
+        if result.dtype.kind == "f":
+            raise ValueError(
+                f"{self.stage} gave {result.dtype}, but its output_space declares whole numbers. "
+                "Return a Box of the real range and dtype there, such as Box(0, 1, shape)."
+            )
+        return result
+
+    def output_space(self, space: Space[Any]) -> Box:
+        return self.stage.output_space(space)
+
+
+@dataclass(frozen=True)
 class AsFloat(Stage):
     """A mask as float32 for users' code, where bytes would wrap around and pass for 0 to 255."""
 

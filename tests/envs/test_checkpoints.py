@@ -213,5 +213,5 @@ def test_the_stored_names_of_chains_and_callable_encoders_stay_as_they_are():
         "time": 2.0,
         "dt": 1.0,
         "function": function,
-        "type": "_CallableEncoder",
+        "type": "CallableEncoder",
     }

@@ -52,6 +52,10 @@ def test_delta_history_of_one_pixel():
     assert pixel(DeltaHistory(2, 2), reset_frame + steps).ravel() == pytest.approx(expected)
 
 
+def test_a_history_of_one_frame():
+    assert pixel(DeltaHistory(1), [0.5, 0.25, 0.75, 0.5]).ravel().tolist() == [0.5, 0.25, 0.5, 0]
+
+
 def test_stack_begins_full_of_the_first_frame():
     assert pixel(FrameStack(3), [5, 6]).tolist() == [[5, 5, 5], [5, 5, 6]]
     two_channels = [[1, 2], [3, 4]]
