@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Any, Self, TypeVar
 
 import torch
@@ -10,6 +11,7 @@ from gymnasium.spaces import Box
 from spikeenv._codec import SpikeCodec
 from spikeenv._describe import describe
 from spikeenv._play.options import FrameOptions
+from spikeenv._play.rules import EpisodeRules
 from spikeenv._spaces import Frame
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import did_you_mean
@@ -26,7 +28,7 @@ _OTHER_MENDS = {
     **dict.fromkeys(("num_envs", "parallel", "autoreset"), " Use BatchedEnvironment."),
     "seed": " Give the seed to reset(seed=...).",
     "time": " Give it to the encoder, as in PoissonEncoder(time=100).",
-    "frameskip": " Give episode=EpisodeRules(frameskip=...).",
+    **{f.name: f" Give episode=EpisodeRules({f.name}=...)." for f in fields(EpisodeRules)},
     "full_action_space": " Give env_kwargs={'full_action_space': True}.",
 }
 
@@ -67,13 +69,17 @@ class SpikeSource:
     """The methods that every environment class has.
 
     Attributes:
-        codec: A small picklable `SpikeCodec` that packs and encodes as this env does.
         action_meanings: The name of each discrete action, or None if the env has no names.
     """
 
-    codec: SpikeCodec
+    _codec: SpikeCodec
     action_meanings: tuple[str, ...] | None
     close: Callable[[], None]
+
+    @property
+    def codec(self) -> SpikeCodec:
+        """A small picklable `SpikeCodec` that packs and encodes as this env does."""
+        return self._codec
 
     @property
     def encoder(self) -> Encoder:

@@ -31,7 +31,7 @@ class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], Record
         self._frames = self._game.frames
         gymnasium.Wrapper.__init__(self, self._frames)
         self.frame_space = self._frames.frame_space
-        self.codec = assembly.codec(self.frame_space)
+        self._codec = assembly.codec(self.frame_space)
         self._encode_one = single_encoder(self.codec)
         self.observation_space = spike_space(self.codec, self._rows)
         self.action_meanings = self._game.action_meanings

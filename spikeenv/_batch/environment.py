@@ -94,7 +94,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         self.frame_space = FrameSpace(
             *bounds_of(frames), (count, *frames.shape), levels=levels_of(frames)
         )
-        self.codec = assembly.codec(frames)
+        self._codec = assembly.codec(frames)
         check_batch_size(self.codec, count)
         self._writer, self._everywhere = direct_writer(self.codec, count), np.ones(count, bool)
         self.single_observation_space = spike_space(self.codec, None)

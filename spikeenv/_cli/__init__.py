@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments.run(arguments)
     except (ValueError, TypeError, OSError, ImportError) as error:
-        if getattr(arguments, "policy", None):  # the fault may lie in the user's own code
+        if getattr(arguments, "policy", None) and _passed_through_other_code(error):
             traceback.print_exc()
         print(f"spikeenv {words[0]}: {error}", file=sys.stderr)
         return 2
@@ -42,3 +42,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"spikeenv {words[0]}: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _passed_through_other_code(error: Exception) -> bool:
+    """If so the fault may lie in the user's own code, and the traceback shows where."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(
+        not frame.f_globals.get("__name__", "").startswith("spikeenv.") for frame, _ in frames
+    )

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from spikeenv._family import FAMILY
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import one_of, whole_number
+from spikeenv.preprocess import Rescale
 
 _BY_WORD = {name.lower(): kind for name, kind in FAMILY.items()}
 
@@ -51,6 +53,12 @@ def history_options(history: int, delta: int) -> dict[str, Any]:
     if delta != 1:
         raise ValueError("--delta spaces the frames of a history. Give --history too.")
     return {}
+
+
+def fitted_preset(preset: str, encoders: Iterable[Encoder], history: object) -> Any:
+    """`preset`, moved to [0, 1] if it is signed and that is needed: no flag can add a stage."""
+    need_unit = history or not all(encoder.any_range for encoder in encoders)
+    return [preset, Rescale()] if need_unit and preset in ("ram", "rgb80") else preset
 
 
 def named_encoder(word: str, time: float) -> Encoder:

@@ -9,6 +9,7 @@ from spikeenv._cli._options import (
     add_env_options,
     check_output,
     check_picture,
+    fitted_preset,
     history_options,
     named_encoder,
 )
@@ -38,10 +39,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         check_picture(arguments.plot)
     chosen = [named_encoder(word, arguments.time) for word in _words(arguments.encoders)]
-    presets = _words(arguments.preprocess)
+    encoders = chosen or list(default_encoders(arguments.time).values())
     options = history_options(arguments.history, arguments.delta)
+    presets = {
+        name: fitted_preset(name, encoders, options) for name in _words(arguments.preprocess)
+    }
     if len(presets) == 1:
-        options["preprocess"] = presets[0]
+        (options["preprocess"],) = presets.values()
     path = Path(arguments.id)
     is_recording = path.suffix in (".h5", ".hdf5") or path.is_file() or any(path.glob("*.h5"))
     table = compare(

@@ -9,7 +9,13 @@ from time import perf_counter
 import numpy as np
 from tqdm import tqdm
 
-from spikeenv._cli._options import add_env_options, check_output, history_options, named_encoder
+from spikeenv._cli._options import (
+    add_env_options,
+    check_output,
+    fitted_preset,
+    history_options,
+    named_encoder,
+)
 from spikeenv._environment import GymEnvironment
 from spikeenv._rollout import Moment, play
 from spikeenv._spaces import within_unit
@@ -51,7 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _make(arguments: argparse.Namespace) -> GymEnvironment:
     encoder = named_encoder(arguments.encoder, arguments.time)
-    with GymEnvironment(arguments.id, encoder, preprocess=arguments.preprocess) as bare:
+    preprocess = fitted_preset(arguments.preprocess, [encoder], arguments.history)
+    with GymEnvironment(arguments.id, encoder, preprocess=preprocess) as bare:
         history = arguments.history
         if history is None:  # a vector changes so little in a step that its differences are silent
             history = int(len(bare.frame_space.shape) > 1 and within_unit(bare.frame_space))
@@ -61,7 +68,7 @@ def _make(arguments: argparse.Namespace) -> GymEnvironment:
     return GymEnvironment(
         arguments.id,
         encoder,
-        preprocess=arguments.preprocess,
+        preprocess=preprocess,
         render_mode="rgb_array" if draws else None,
         **history_options(history, arguments.delta),
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from spikeenv._cli._options import add_env_options, history_options, named_encoder
+from spikeenv._cli._options import add_env_options, fitted_preset, history_options, named_encoder
 from spikeenv._recording.record import record
 
 
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
             ray=arguments.ray,
             shard_size=arguments.shard_size,
             on_saved=report,
-            preprocess=arguments.preprocess,
+            preprocess=fitted_preset(arguments.preprocess, [encoder], history),
             **history,
         )
     games = len(set(recording.episode_seeds))
@@ -73,6 +73,7 @@ def _policy(name: str | None) -> Callable[..., Any] | None:
         sys.path.insert(0, str(Path(source).absolute().parent))  # as for a script: its neighbours
         names = runpy.run_path(source)
     else:
+        sys.path.insert(0, str(Path.cwd()))  # as `python -m` does
         names = vars(importlib.import_module(source))
     if not callable(names.get(attribute)):
         raise ValueError(f"--policy: {source} has no function named {attribute!r}.")

@@ -113,9 +113,10 @@ def codec_of(description: Description) -> SpikeCodec:
     fields = dict(config["encoder"])
     name = str(fields.pop("type"))
     known = flag("built_in", spikes["built_in"]) and name in _BUILT_IN
+    window = fields.get("time", 1), fields.get("dt", 1)
     return SpikeCodec(
         frame_space(description),
-        _BUILT_IN[name](**fields) if known else _AbsentEncoder(1, name=name),
+        _BUILT_IN[name](**fields) if known else _AbsentEncoder(*window, name=name),
         max_prob=config["max_prob"],
         add_channel_dim=spikes["add_channel_dim"],
         dtype=spikes["dtype"],

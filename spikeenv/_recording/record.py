@@ -1,20 +1,22 @@
 """`spikeenv.record`."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
+from spikeenv._environment import GymEnvironment
 from spikeenv._extras import optional
 from spikeenv._policies import checked_policy, globals_kept
 from spikeenv._ray import check_address
 from spikeenv._recording import cluster, files
 from spikeenv._recording.dataset import Recording
 from spikeenv._recording.player import Job
-from spikeenv.encoders._arguments import flag, whole_number
+from spikeenv.encoders._arguments import did_you_mean, flag, whole_number
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -65,8 +67,7 @@ def record(
     policy = checked_policy(policy)
     if on_saved is not None and not callable(on_saved):
         raise TypeError(f"on_saved must be a function or None, got {on_saved!r}.")
-    if "progress" in options:
-        raise TypeError("record has no argument 'progress'. Give on_saved=print.")
+    _refuse_misspelt(options)
     if ray is not None:
         check_address(ray)
         optional("ray")
@@ -97,3 +98,11 @@ def record(
             "room, then resume.",
         ) from error
     return Recording(path, player.encoder)  # the file can name only a built-in one
+
+
+def _refuse_misspelt(options: Mapping[str, Any]) -> None:
+    """Or the env would refuse what was meant for `record`, with a hint of its own."""
+    for name in options.keys() - signature(GymEnvironment).parameters.keys():
+        mend = did_you_mean(name, signature(record).parameters)
+        if mend := " Give on_saved=print." if name == "progress" else mend:
+            raise TypeError(f"record has no argument {name!r}.{mend}")

@@ -101,3 +101,12 @@ def test_compare_takes_presets_and_recordings(capsys):
 def test_mistakes_end_with_one_message_and_no_file(words, message, capsys, tmp_path):
     assert main(words.split()) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_demo_and_compare_take_a_signed_preset(capsys, tmp_path):
+    assert main(["demo", "ALE/Pong-v5", "--preprocess", "ram", "--steps", "2"]) == 0
+    assert "(1, 100, 128)" in capsys.readouterr().out
+    words = ["compare", "ALE/Qbert-v5", "--encoders", "regular", "--steps", "5", "--seeds", "1"]
+    assert main([*words, "--preprocess", "ram,rgb80", "--csv", "table.csv"]) == 0
+    with (tmp_path / "table.csv").open() as file:
+        assert [row["pipeline"] for row in csv.DictReader(file)] == ["ram", "rgb80"]

@@ -32,15 +32,28 @@ def play(env, seed, steps=30):
     return results
 
 
-@pytest.mark.parametrize("encoder", [None, RepeatEncoder(3)], ids=["null", "repeat"])
-@pytest.mark.parametrize("shape", [(5,), (1, 4, 5), (2, 1, 4, 5)], ids=str)
+class Halving(RepeatEncoder):
+    def fire(self, frames, keys, steps):
+        return super().fire(frames, keys, steps) / 2
+
+
+@pytest.mark.parametrize("encoder", [None, RepeatEncoder(3), Halving(3)], ids=repr)
 @pytest.mark.parametrize(
-    "options", [{}, {"time_first": True}, {"add_channel_dim": False}, {"max_prob": 0.5}], ids=str
+    ("shape", "options"),
+    [
+        ((5,), {}),
+        ((5,), {"max_prob": 0.5}),
+        ((5,), {"dtype": torch.float16}),
+        ((1, 4, 5), {"time_first": True}),
+        ((1, 4, 5), {"add_channel_dim": False}),
+        ((1, 4, 5), {"add_channel_dim": False, "temporal": FrameStack(2, "new")}),
+    ],
 )
 def test_analog_observations_are_the_codecs_in_memory_of_their_own(encoder, shape, options):
     env = GymEnvironment(Sampled(spaces.Box(0, 1, shape)), encoder, preprocess=None, **options)
     for spikes, info in play(env, 0, steps=2):
-        assert torch.equal(spikes, env.codec.encode(info["delta_obs"][None], [0]))
+        expected = env.codec.encode(info["delta_obs"][None], [0])
+        torch.testing.assert_close(spikes, expected, rtol=0, atol=0)
         assert not np.shares_memory(spikes.numpy(), info["delta_obs"])
 
 
@@ -304,6 +317,7 @@ def test_steps_outside_an_episode_are_refused():
         (42, {}, "env must be an id"),
         ("CartPole-v1", {"history": 4}, "Did you mean 'history_length'"),
         ("CartPole-v1", {"seed": 4}, r"reset\(seed="),
+        ("CartPole-v1", {"fire": True}, r"episode=EpisodeRules\(fire="),
         ("CartPole-v1", {"history_length": 0}, "history_length must be at least 1"),
         ("CartPole-v1", {"delta": 2}, "Give history_length too"),
         ("CartPole-v1", {"history_length": 1, "temporal": FrameStack(2)}, "not both"),
@@ -334,6 +348,12 @@ def test_steps_outside_an_episode_are_refused():
 def test_wrong_arguments_fail_at_construction_by_name(env, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         GymEnvironment(env, **options)
+
+
+def test_the_codec_cannot_be_replaced():
+    env = GymEnvironment("CartPole-v1")
+    with pytest.raises(AttributeError, match="codec"):
+        env.codec = GymEnvironment("CartPole-v1", PoissonEncoder(2)).codec
 
 
 def test_the_signature_lists_the_options():

@@ -294,7 +294,40 @@ def test_the_command_records_resumes_and_refuses(tmp_path, path, capsys, monkeyp
     assert recording.codec.encoder == ENCODER
     for policy, message in (("push", "FILE.py:NAME"), ("math:push", "no function named 'push'")):
         assert main([*words, "4", "--policy", policy]) == 2
-        assert message in capsys.readouterr().err
+        error = capsys.readouterr().err
+        assert message in error and "Traceback" not in error
+
+
+def test_the_command_finds_a_module_beside_it_and_shows_its_faults(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "faulty_agent.py").write_text("def act(spikes):\n    return int('left')\n")
+    assert main(["record", "CartPole-v1", "-o", "a.h5", "--policy", "faulty_agent:act"]) == 2
+    assert 'faulty_agent.py", line 2' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("encoder", "lowest"), [("regular", 0), ("repeat", -1)])
+def test_the_command_rescales_a_signed_preset_only_where_needed(path, encoder, lowest):
+    words = ["record", "ALE/Pong-v5", "-o", str(path), "--episodes", "1", "--max-steps", "2"]
+    assert main([*words, "--preprocess", "ram", "--encoder", encoder]) == 0
+    assert spikeenv.Recording(path).read()["frames"].min() == lowest
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"), [("num_episodes", "'episodes'"), ("steps", "'max_steps'"), ("fire", "Rules")]
+)
+def test_a_misspelt_argument_gets_the_right_hint(path, name, hint):
+    with pytest.raises(TypeError, match=f"no argument '{name}'.*{hint}"):
+        spikeenv.record("CartPole-v1", path, **{name: 1})
+
+
+def test_a_recording_tells_the_window_of_an_encoder_that_it_cannot_make(path):
+    class Own(spikeenv.encoders.RegularEncoder):
+        pass
+
+    spikeenv.record("CartPole-v1", path, Own(8, 0.5), episodes=1)
+    encoder = spikeenv.Recording(path).codec.encoder
+    assert (encoder.time, encoder.dt, encoder.steps) == (8, 0.5, 16)
 
 
 def test_a_subclass_whose_step_would_be_passed_by_is_refused(tmp_path):
