@@ -9,6 +9,7 @@ from torch.utils.data import Dataset
 
 from spikeenv._host import on_host
 from spikeenv._spaces import Frame
+from spikeenv.encoders._arguments import whole_number
 
 Layout: TypeAlias = Literal["BT", "TB", "T"]
 Spikes = TypeVar("Spikes", Frame, torch.Tensor)
@@ -37,6 +38,15 @@ def as_numbers(name: str, values: Any) -> Frame:
 def as_trains(spikes: Any, layout: Layout) -> Frame:
     """A view `(B, T, ...)` of `spikes`, in NumPy."""
     return batch_first(as_numbers("spikes", spikes), layout)
+
+
+def one_train(spikes: Any, layout: Layout, row: int) -> Frame:
+    """A view `(T, ...)` of one row of `spikes`."""
+    trains = as_trains(spikes, layout)
+    if (row := whole_number("row", row)) >= len(trains):
+        raise ValueError(f"row is {row}, but with layout={layout!r} there are {len(trains)} rows.")
+    train: Frame = trains[row]
+    return train
 
 
 def batch_first(array: Spikes, layout: Layout) -> Spikes:

@@ -18,7 +18,7 @@ import numpy.typing as npt
 import torch
 
 from spikeenv._spaces import Frame
-from spikeenv._trains import Layout, as_trains, batch_first
+from spikeenv._trains import Layout, as_trains, batch_first, one_train
 from spikeenv.encoders._arguments import real_number, whole_number
 from spikeenv.encoders._inputs import check_dtype
 from spikeenv.encoders._limits import check_size
@@ -45,16 +45,13 @@ def to_events(
     >>> to_events([[0, 1], [1, 0]], "T").tolist()
     [(1, 0, 0, 0), (0, 0, 1000, 0)]
     """
-    trains = as_trains(spikes, layout)
-    rows, shape = _rows_and_train(trains.shape, "BT")
+    rows, shape = _rows_and_train(as_trains(spikes, layout).shape, "BT")
     if row is None and rows > 1:
         raise ValueError(
             f"With layout={layout!r} these spikes are {rows} trains, and events are of one. Give "
             "row=, or join a window's steps as spikes.flatten(0, 1) with the layout 'T'."
         )
-    if (row := 0 if row is None else whole_number("row", row)) >= rows:
-        raise ValueError(f"row is {row}, but with layout={layout!r} there are {rows} rows.")
-    flat = trains[row].ravel()
+    flat = one_train(spikes, layout, 0 if row is None else row).ravel()
     places = np.flatnonzero(flat != 0)
     if (others := flat[places] != 1).any():
         raise ValueError(

@@ -50,6 +50,8 @@ class Run:
         parts: Mapping[str, Any],
     ) -> None:
         _require_scores("Run", envs)
+        if not isinstance(parts, Mapping):
+            raise TypeError("parts must be a dict of names, as in parts={'network': network}.")
         for name, part in parts.items():
             if not (hasattr(part, "state_dict") and hasattr(part, "load_state_dict")):
                 raise TypeError(

@@ -53,6 +53,8 @@ def test_only_a_loadable_state_of_this_run_replaces_a_checkpoint(tmp_path):
     assert optimizer.param_groups[0]["lr"] == 0.25
     with pytest.raises(TypeError, match="'log_std' has no state_dict"):
         Run(tmp_path, envs, total_steps=10, parts={"log_std": torch.zeros(1)})
+    with pytest.raises(TypeError, match="parts must be a dict"):
+        Run(tmp_path, envs, total_steps=10, parts=[optimizer])
 
 
 @globals_kept()

@@ -51,7 +51,7 @@ def gif_path(path: str | PathLike[str]) -> Path:
     """`path`, which must name a GIF."""
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"An animation is a GIF, so its path must end in .gif, got {str(path)!r}.")
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def episode(

@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
 from spikeenv import stats
-from spikeenv._spaces import Frame
-from spikeenv._trains import Layout, as_trains
-from spikeenv.encoders._arguments import real_number, whole_number
+from spikeenv._trains import Layout, one_train
+from spikeenv.encoders._arguments import real_number
 from spikeenv.plot._frames import axes_or_new, draw_bars, mosaic, shown_range
 from spikeenv.plot._raster import draw_spikes, is_analog, label_raster
 
@@ -31,7 +30,7 @@ def raster(
         dt: The time step in ms.
         ax: Where to draw; by default on a new pyplot figure. It is returned.
     """
-    train, dt = _one_train(spikes, layout, row), real_number("dt", dt, above=0)
+    train, dt = one_train(spikes, layout, row), real_number("dt", dt, above=0)
     train, ax = train.reshape(len(train), -1), axes_or_new(ax)
     if isinstance(shading := draw_spikes(ax, train, dt), AxesImage):
         unit = "mean value" if is_analog(train) else "spikes a neuron and step"
@@ -47,7 +46,7 @@ def rate_map(
 
     The arguments are those of `raster`.
     """
-    rates = stats.rate(_one_train(spikes, layout, row), "T", dt=dt)[0]
+    rates = stats.rate(one_train(spikes, layout, row), "T", dt=dt)[0]
     low, high = shown_range(rates)
     if rates.ndim < 2:
         draw_bars(ax := axes_or_new(ax), np.asarray(rates), low, 1.05 * high)
@@ -65,7 +64,7 @@ def population_rate(
     spikes: Any, layout: Layout, *, row: int = 0, dt: float = 1.0, ax: Axes | None = None
 ) -> Axes:
     """The mean rate of all neurons in Hz, over time in ms. The arguments are those of `raster`."""
-    rates = stats.population_rate(_one_train(spikes, layout, row), "T", dt=dt)[0]
+    rates = stats.population_rate(one_train(spikes, layout, row), "T", dt=dt)[0]
     ax = axes_or_new(ax)
     ax.plot(
         np.arange(len(rates)) * float(dt), rates, "." if len(rates) == 1 else "-", ds="steps-mid"
@@ -81,7 +80,7 @@ def interval_histogram(
 ) -> Axes:
     """How often each time between a neuron's spikes occurs. The arguments are those of `raster`."""
     dt = real_number("dt", dt, above=0)
-    gaps = stats.intervals(_one_train(spikes, layout, row), "T").astype(np.int64)
+    gaps = stats.intervals(one_train(spikes, layout, row), "T").astype(np.int64)
     ax = axes_or_new(ax)
     if gaps.size:
         width = math.ceil(gaps.max() / _MOST_BINS)  # whole steps, or some bins would hold more
@@ -95,14 +94,6 @@ def interval_histogram(
     ax.locator_params(axis="y", integer=True)
     ax.set(xlabel="interval (ms)", ylabel="number of intervals")
     return ax
-
-
-def _one_train(spikes: Any, layout: Layout, row: int) -> Frame:
-    trains = as_trains(spikes, layout)
-    if (row := whole_number("row", row)) >= len(trains):
-        raise ValueError(f"row is {row}, but with layout={layout!r} there are {len(trains)} rows.")
-    train: Frame = trains[row]
-    return train
 
 
 def _colour_bar(ax: Axes, image: AxesImage, label: str) -> None:
