@@ -3,7 +3,8 @@
 A kernel and all that it calls stay in one file: numba's cache does not notice edits to others.
 
 A rule is two scalar functions. `setup` turns a neuron's value into three int32 registers, and
-`step` reads them and returns (fired, the new third register). `_writer` puts the loops around them.
+`step` reads them and returns (fired, the new third register). `_writer` puts the loops around them,
+and gives `step` the `words` that `shared` works out once a time step for all neurons.
 numba widens every result to 64 bits: the casts back to 32 are what lets the loops use SIMD.
 """
 
@@ -73,6 +74,11 @@ def _draw(neuron_word: Any, step_words: Any) -> Any:
 
 
 @_inlined
+def _stream_words(t: int, k0: Any, k1: Any, law: Any) -> Any:
+    return _step_words(t, k0, k1)
+
+
+@_inlined
 def _random_setup(x: Any, word: Any, before: Any, start: int, law: Any) -> Any:
     return i32(word), i32(np.ceil(x * law[0] * f32(2**24))), i32(0)
 
@@ -114,8 +120,14 @@ def _phase_setup(x: Any, word: Any, before: Any, start: int, law: Any) -> Any:
 
 
 @_inlined
-def _phase_step(level: Any, _: Any, unused: Any, t: Any, words: Any, law: Any) -> Any:
-    return i32(level & i32(1 << (law[2] - 1 - i64(u32(t) % u32(law[2]))))) != i32(0), unused
+def _phase_bit(t: int, k0: Any, k1: Any, law: Any) -> Any:
+    # Not in `_phase_step`, where LLVM may divide once a neuron and give up SIMD.
+    return i32(1 << (law[2] - 1 - t % law[2]))
+
+
+@_inlined
+def _phase_step(level: Any, _: Any, unused: Any, t: Any, bit: Any, law: Any) -> Any:
+    return i32(level & bit) != i32(0), unused
 
 
 @_inlined
@@ -239,7 +251,7 @@ def _zero(out: Any, first: int, width: int, rows: int, stride: int) -> None:
     fence()
 
 
-def _writer(rule: str, setup: Any, step: Any) -> Callable[..., bool]:
+def _writer(rule: str, setup: Any, step: Any, shared: Any = _stream_words) -> Callable[..., bool]:
     """The kernel for one rule."""
     random = rule in ("random", "refractory")
     replays = rule == "refractory"  # its state at `start` is known only by running from step 0
@@ -302,11 +314,11 @@ def _writer(rule: str, setup: Any, step: Any) -> Callable[..., bool]:
 
                 if replays:
                     for t in range(start):
-                        words = _step_words(t, k0, k1)
+                        words = shared(t, k0, k1, law)
                         for i in range(index(count)):
                             c[i] = step(a[i], b[i], c[i], i32(t), words, law)[1]
                 for t in range(start, start + length):
-                    words = _step_words(t, k0, k1)
+                    words = shared(t, k0, k1, law)
                     base = index(shift + at + (t - start) * stride)
                     if sparse:
                         for i in range(index(count)):
@@ -341,7 +353,7 @@ WRITERS = {
     "random": _writer("random", _random_setup, _random_step),
     "refractory": _writer("refractory", _refractory_setup, _refractory_step),
     "regular": _writer("regular", _regular_setup, _regular_step),
-    "phase": _writer("phase", _phase_setup, _phase_step),
+    "phase": _writer("phase", _phase_setup, _phase_step, _phase_bit),
     "burst": _writer("burst", _burst_setup, _clock_step),
     "delay": _writer("delay", _delay_setup, _clock_step),
 }
