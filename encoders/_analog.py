@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from spikeenv.encoders import _inputs
-from spikeenv.encoders._builtin import BuiltinEncoder
-from spikeenv.encoders._inputs import CPU, Frames, Keys
+from spikeenv.encoders._builtin import BuiltinEncoder, stored_as
+from spikeenv.encoders._inputs import CPU, STORAGE, Frames, Keys
 
 
 class _AnalogEncoder(BuiltinEncoder):
@@ -26,16 +26,19 @@ class _AnalogEncoder(BuiltinEncoder):
     ) -> torch.Tensor:
         batch, length = len(keys), len(steps)
         shape = ((length, batch) if time_first else (batch, length)) + frames.shape[1:]
-        if device is CPU and dtype is torch.float32:
-            out = np.empty(shape, np.float32)
-            out[...] = frames if time_first else frames[:, None]
-            return torch.from_numpy(out)
-        # Cast where the frames are, so that checking host frames waits for no device.
-        values = frames if isinstance(frames, torch.Tensor) else _inputs.to_device(frames, CPU)
-        values = _inputs.cast_without_loss(values, dtype, type(self).__name__)
-        values = _inputs.to_device(values, device)
-        spikes = torch.empty(shape, dtype=dtype, device=device)
-        return spikes.copy_(values if time_first else values[:, None])
+        if dtype is not torch.float32:
+            # Cast where the frames are, so that checking host frames waits for no device.
+            values = frames if isinstance(frames, torch.Tensor) else _inputs.to_device(frames, CPU)
+            frames = _inputs.cast_without_loss(values, dtype, type(self).__name__)
+        if device is not CPU:
+            values = _inputs.to_device(frames, device)
+            spikes = torch.empty(shape, dtype=dtype, device=device)
+            return spikes.copy_(values if time_first else values[:, None])
+        out = np.empty(shape, STORAGE[dtype][0])
+        if isinstance(frames, torch.Tensor):
+            frames = frames.view(getattr(torch, out.dtype.name)).numpy()
+        out[...] = frames if time_first else frames[:, None]
+        return stored_as(out, dtype)
 
 
 @dataclass(frozen=True, init=False)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from spikeenv import encoders as e
-from tests.encoders.samples import ALL, every_encoder, every_spiking_encoder
+from tests.encoders.samples import ALL, DTYPES, every_encoder, every_spiking_encoder
 
 GRAYS = torch.arange(256) / 255
 
@@ -28,6 +28,15 @@ def test_null_and_repeat_hand_on_any_values():
     assert torch.equal(e.RepeatEncoder(3)(x), torch.stack([x, x, x]))
     precise = torch.tensor([0.1], dtype=torch.float64)
     assert e.NullEncoder()(precise, dtype=torch.float64).item() == 0.1
+
+
+@pytest.mark.parametrize("time_first", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_repeat_holds_the_frames_in_every_dtype(dtype, time_first):
+    rows = [[0, 1, 1], [1, 0, 0]] if dtype is torch.bool else [[0, 3, 255], [128, 1, 7]]
+    spikes = e.RepeatEncoder(4).encode(rows, [0, 1], dtype=dtype, time_first=time_first)
+    assert spikes.dtype is dtype
+    assert spikes.tolist() == ([rows] * 4 if time_first else [[row] * 4 for row in rows])
 
 
 def test_bernoulli_compares_the_public_stream_with_its_input():
