@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from spikeenv._trains import Layout, as_numbers, batch_first
+from spikeenv._spikes.layouts import Layout, as_numbers, batch_first
 from spikeenv.encoders._arguments import real_number, whole_number
 
 __all__ = ["first_spike", "greedy", "softmax"]

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikeenv._action_reader import ActionReader
-from spikeenv._play.frames import KEY_COUNT, first_key
-from spikeenv._play.ids import make_env
-from spikeenv._presets import PRESETS, Context
+from spikeenv._envs.action_reader import ActionReader
+from spikeenv._frames.ids import make_env
+from spikeenv._frames.observe import KEY_COUNT, first_key
+from spikeenv._frames.presets import PRESETS, Context
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import did_you_mean, flag, real_number, whole_number
 from spikeenv.temporal import DeltaHistory

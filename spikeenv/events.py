@@ -17,8 +17,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from spikeenv._spaces import Frame
-from spikeenv._trains import Layout, as_trains, batch_first, one_train
+from spikeenv._core.spaces import Frame
+from spikeenv._spikes.layouts import Layout, as_trains, batch_first, one_train
 from spikeenv.encoders._arguments import real_number, whole_number
 from spikeenv.encoders._inputs import check_dtype
 from spikeenv.encoders._limits import check_size

@@ -11,9 +11,16 @@ from typing import Any
 import numpy as np
 from skimage.metrics import structural_similarity
 
-from spikeenv._probe import linear_probe
-from spikeenv._spaces import Frame
-from spikeenv._trains import Layout, as_fired, as_numbers, as_trains, fano_of_counts, in_layout
+from spikeenv._analysis.probe import linear_probe
+from spikeenv._core.spaces import Frame
+from spikeenv._spikes.layouts import (
+    Layout,
+    as_fired,
+    as_numbers,
+    as_trains,
+    fano_of_counts,
+    in_layout,
+)
 from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.encoders._inputs import drawn_key
 

@@ -13,11 +13,11 @@ from gymnasium.vector import AutoresetMode
 from matplotlib.axes import Axes
 from tqdm.auto import tqdm
 
-from spikeenv._batch.environment import BatchedEnvironment
-from spikeenv._batch.ready import ReadyRows
-from spikeenv._checkpoint import check_envelope
-from spikeenv._play.layer import Info
-from spikeenv._policies import Policy, checked_policy, chooser, seeded_globals
+from spikeenv._envs.batch.environment import BatchedEnvironment
+from spikeenv._envs.batch.ready import ReadyRows
+from spikeenv._envs.checkpoint import check_envelope
+from spikeenv._envs.policies import Policy, checked_policy, chooser, seeded_globals
+from spikeenv._frames.wrappers import Info
 from spikeenv.encoders._arguments import real_number, whole_number
 from spikeenv.plot._frames import axes_or_new
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from spikeenv import BatchedEnvironment
-from spikeenv._policies import globals_kept
+from spikeenv._envs.policies import globals_kept
 from spikeenv.training import Run, evaluate
 
 # A checkpoint of format version 1. Neither it nor the values expected of it may be updated.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from spikeenv._games import game_ids
-from spikeenv._quality import Tally
-from spikeenv._survey import survey
+from spikeenv._analysis.motion import Tally
+from spikeenv._analysis.survey import survey
+from spikeenv._frames.atari.games import game_ids
 
 STEPS = 300
 MOST_DENSITY = 0.5

@@ -13,8 +13,8 @@ from PIL import Image
 
 import spikeenv
 from spikeenv import plot
-from spikeenv._compare.display import heading, row_name, written_figure
-from spikeenv._family import FAMILY
+from spikeenv._analysis.compare.display import heading, row_name, written_figure
+from spikeenv._spikes.by_name import FAMILY
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.temporal import FrameDifference
 

@@ -1,10 +1,10 @@
-"""Checks, proposes and draws the rows of spikeenv/games.toml: `python -m tools.games -h`."""
+"""Checks, proposes and draws the rows of spikeenv/_frames/atari/games.toml: `python -m tools.games -h`."""
 
 import argparse
 import sys
 from pathlib import Path
 
-from spikeenv._games import game_ids
+from spikeenv._frames.atari.games import game_ids
 from spikeenv.encoders._arguments import did_you_mean
 from tools.check import check
 from tools.pictures import contact_sheet, gallery

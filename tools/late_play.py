@@ -6,7 +6,7 @@ import ale_py
 import numpy as np
 from ale_py import roms
 
-from spikeenv._spaces import Frame
+from spikeenv._core.spaces import Frame
 from spikeenv.preprocess import Stage
 
 _STRETCH = 30  # steps between the screens that are kept

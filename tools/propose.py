@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from spikeenv._games import Row, game_ids, row_stages
-from spikeenv._quality import Tally, edge_map, moved
-from spikeenv._spaces import Frame
-from spikeenv._survey import survey
+from spikeenv._analysis.motion import Tally, edge_map, moved
+from spikeenv._analysis.survey import survey
+from spikeenv._core.spaces import Frame
+from spikeenv._frames.atari.games import Row, game_ids, row_stages
 from tools.check import STEPS, Verdict
 from tools.late_play import joined_frame, late_screens
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.backend_bases import FigureCanvasBase
 
-from spikeenv._family import FAMILY
+from spikeenv._spikes.by_name import FAMILY
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import one_of, whole_number
 from spikeenv.preprocess import Rescale

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from spikeenv._analysis.compare.run import DEFAULT_STEPS, DEFAULT_TIME, compare, default_encoders
 from spikeenv._cli._options import (
     add_env_options,
     check_output,
@@ -13,7 +14,6 @@ from spikeenv._cli._options import (
     history_options,
     named_encoder,
 )
-from spikeenv._compare.run import DEFAULT_STEPS, DEFAULT_TIME, compare, default_encoders
 from spikeenv._recording.dataset import Recording
 from spikeenv.encoders._arguments import whole_number
 

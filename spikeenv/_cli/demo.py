@@ -16,9 +16,9 @@ from spikeenv._cli._options import (
     history_options,
     named_encoder,
 )
-from spikeenv._environment import GymEnvironment
-from spikeenv._rollout import Moment, play
-from spikeenv._spaces import within_unit
+from spikeenv._core.spaces import within_unit
+from spikeenv._envs.rollout import Moment, play
+from spikeenv._envs.single import GymEnvironment
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._episode import animate, gif_path
 

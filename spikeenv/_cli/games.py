@@ -2,8 +2,8 @@
 
 import argparse
 
-from spikeenv._games import game_ids, table
-from spikeenv._presets import PRESETS
+from spikeenv._frames.atari.games import game_ids, table
+from spikeenv._frames.presets import PRESETS
 from spikeenv.encoders._arguments import did_you_mean
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
+from spikeenv._analysis.motion import Tally
+from spikeenv._analysis.survey import survey
 from spikeenv._cli._options import check_picture
-from spikeenv._quality import Tally
-from spikeenv._spaces import Frame
-from spikeenv._survey import survey
+from spikeenv._core.spaces import Frame
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._frames import draw_frame, panel_width, shown_range
 from spikeenv.plot._stages import drawable_stages, in_colour

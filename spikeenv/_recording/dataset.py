@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from spikeenv._describe import differences
+from spikeenv._core.describe import differences
+from spikeenv._core.spaces import Frame
 from spikeenv._recording.description import codec_of
 from spikeenv._recording.header import RecordingError, malformed
 from spikeenv._recording.shard import Shard, shard_paths
-from spikeenv._spaces import Frame
 from spikeenv.encoders._arguments import flag, whole_number
 from spikeenv.encoders._limits import check_size
 

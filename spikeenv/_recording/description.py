@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from spikeenv._codec import SpikeCodec
-from spikeenv._family import FAMILY
-from spikeenv._packing import Packer
-from spikeenv._rollout import SpikingEnv
-from spikeenv._spaces import FrameSpace, levels_of, value_range
+from spikeenv._core.spaces import FrameSpace, levels_of, value_range
+from spikeenv._envs.rollout import SpikingEnv
+from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import Encoder, NullEncoder
 from spikeenv.encoders._arguments import flag, one_of, real_number, whole_number
 from spikeenv.encoders._limits import check_size

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from spikeenv._describe import differences
+from spikeenv._core.describe import differences
 from spikeenv._recording.description import Description
 from spikeenv._recording.header import Header
 from spikeenv._recording.player import Player

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from spikeenv._extras import optional
+from spikeenv._core.extras import optional
 from spikeenv._recording.description import Description, row_type
 
 FORMAT = b"spikeenv-recording"

@@ -8,12 +8,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from spikeenv._environment import GymEnvironment
-from spikeenv._play.layer import Info
-from spikeenv._policies import chooser, seeded_globals
+from spikeenv._core.spaces import Frame
+from spikeenv._envs.policies import chooser, seeded_globals
+from spikeenv._envs.rollout import SpikingEnv
+from spikeenv._envs.single import GymEnvironment
+from spikeenv._frames.wrappers import Info
 from spikeenv._recording.description import description_of, row_type
-from spikeenv._rollout import SpikingEnv
-from spikeenv._spaces import Frame
 
 
 @dataclass(frozen=True)

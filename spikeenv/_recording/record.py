@@ -9,13 +9,13 @@ from typing import Any
 
 import gymnasium
 
-from spikeenv._environment import GymEnvironment
-from spikeenv._extras import optional
-from spikeenv._policies import checked_policy, globals_kept
-from spikeenv._ray import check_address
+from spikeenv._core.extras import optional
+from spikeenv._envs.policies import checked_policy, globals_kept
+from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording import cluster, files
 from spikeenv._recording.dataset import Recording
 from spikeenv._recording.player import Job
+from spikeenv._recording.ray_connection import check_address
 from spikeenv.encoders._arguments import did_you_mean, flag, whole_number
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

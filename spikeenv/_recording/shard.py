@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from spikeenv._core.spaces import Frame
 from spikeenv._recording.header import RecordingError, read_header
-from spikeenv._spaces import Frame
 
 SHARD_NAME = "shard-{:09d}.h5"
 _SEED_AND_STEP = struct.Struct("<qq")

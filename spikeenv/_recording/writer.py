@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple, TypeAlias
 
+from spikeenv._core.spaces import Frame
 from spikeenv._recording.header import Header
-from spikeenv._spaces import Frame
 
 # A kill cannot cut a write that lies within one page, and all that a save changes lies in this one.
 _FIRST_PAGE = 4096

@@ -17,11 +17,11 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import BboxBase
 from tqdm.auto import tqdm
 
-from spikeenv._codec import SpikeCodec
-from spikeenv._policies import Policy, checked_policy
+from spikeenv._core.spaces import Frame
+from spikeenv._envs.policies import Policy, checked_policy
+from spikeenv._envs.rollout import Moment, play, require_spiking
 from spikeenv._recording.dataset import Recording
-from spikeenv._rollout import Moment, play, require_spiking
-from spikeenv._spaces import Frame
+from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.plot._frames import draw_frame, panel_width, pixels_of, shown_range
 from spikeenv.plot._gif import save_gif

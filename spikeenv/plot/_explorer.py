@@ -7,11 +7,11 @@ from typing import Any
 
 import gymnasium
 
-from spikeenv._codec import SpikeCodec
-from spikeenv._environment import GymEnvironment
-from spikeenv._family import FAMILY
-from spikeenv._presets import PRESETS
-from spikeenv._rollout import Moment, play
+from spikeenv._envs.rollout import Moment, play
+from spikeenv._envs.single import GymEnvironment
+from spikeenv._frames.presets import PRESETS
+from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import Encoder, PoissonEncoder
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._episode import MOST_STEPS, refuse_recording

@@ -9,8 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from spikeenv._playfield import OBJECT
-from spikeenv._spaces import Frame, value_range
+from spikeenv._core.spaces import Frame, value_range
+from spikeenv._frames.atari.scenery import OBJECT
 
 _BETWEEN_PLANES = np.array([176, 196, 222], np.float32)
 

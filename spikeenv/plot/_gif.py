@@ -6,7 +6,7 @@ from typing import IO
 
 from PIL import Image
 
-from spikeenv._spaces import Frame
+from spikeenv._core.spaces import Frame
 
 
 def save_gif(path: str | PathLike[str] | IO[bytes], frames: Iterable[Frame], fps: float) -> None:

@@ -5,8 +5,8 @@ import io
 from matplotlib.figure import Figure
 
 from spikeenv import stats
-from spikeenv._codec import SpikeCodec
-from spikeenv._rollout import Moment
+from spikeenv._envs.rollout import Moment
+from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.plot._frames import draw_frame, shown_range
 from spikeenv.plot._spikes import interval_histogram, population_rate, raster
 

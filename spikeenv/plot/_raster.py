@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from spikeenv._codec import SpikeCodec
-from spikeenv._spaces import Frame
-from spikeenv._trains import as_numbers
+from spikeenv._core.spaces import Frame
+from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.layouts import as_numbers
 
 # Where many neurons share a row of pixels, marks soon run together and hide the rate.
 _MOST_MARKS, _MOST_CROWDED_MARKS = 10_000, 2_000

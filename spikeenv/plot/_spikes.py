@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
 from spikeenv import stats
-from spikeenv._trains import Layout, one_train
+from spikeenv._spikes.layouts import Layout, one_train
 from spikeenv.encoders._arguments import real_number
 from spikeenv.plot._frames import axes_or_new, draw_bars, mosaic, shown_range
 from spikeenv.plot._raster import draw_spikes, is_analog, label_raster

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from spikeenv._rollout import SpikingEnv, require_spiking, screen_of
-from spikeenv._spaces import Frame
+from spikeenv._core.spaces import Frame
+from spikeenv._envs.rollout import SpikingEnv, require_spiking, screen_of
 from spikeenv.plot._episode import refuse_recording
 from spikeenv.plot._frames import axes_or_new, draw_frame, shown_range
 from spikeenv.plot._raster import draw_spikes, label_raster, train_of

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import (
+from spikeenv._core.spaces import (
     Frame,
     FrameSpace,
     as_box,

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import Frame, FrameSpace, image_shape, require_box, value_range
+from spikeenv._core.spaces import Frame, FrameSpace, image_shape, require_box, value_range
 from spikeenv.encoders._arguments import one_of, real_number, set_fields
 from spikeenv.preprocess._foreground_rules import RULES, darken
 from spikeenv.preprocess._stage import Stage

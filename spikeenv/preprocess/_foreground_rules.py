@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._spaces import Frame
+from spikeenv._core.spaces import Frame
 from spikeenv.encoders._jit import kernel
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import (
+from spikeenv._core.spaces import (
     Frame,
     FrameSpace,
     image_shape,

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import BINARY, Frame, FrameSpace, as_box, bounds_of, require_box
+from spikeenv._core.spaces import BINARY, Frame, FrameSpace, as_box, bounds_of, require_box
 from spikeenv.encoders._arguments import set_fields, whole_number
 from spikeenv.preprocess._stage import Stage
 

@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from spikeenv._spaces import Frame, FrameSpace, bounds_of, levels_of, require_box
+from spikeenv._core.spaces import Frame, FrameSpace, bounds_of, levels_of, require_box
 from spikeenv.encoders._arguments import real_number, set_fields, whole_number
 from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._stage import Stage

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import (
+from spikeenv._core.spaces import (
     Frame,
     dtype_space,
     is_binary,

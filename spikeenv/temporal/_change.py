@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import BINARY, Frame, FrameSpace, is_binary, value_range
+from spikeenv._core.spaces import BINARY, Frame, FrameSpace, is_binary, value_range
 from spikeenv.encoders._arguments import one_of, real_number, set_fields, whole_number
 from spikeenv.temporal._stage import TemporalStage, check_buffer, require_unit
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import BINARY, Frame, FrameSpace, is_binary
+from spikeenv._core.spaces import BINARY, Frame, FrameSpace, is_binary
 from spikeenv.encoders._arguments import set_fields, whole_number
 from spikeenv.encoders._jit import kernel
 from spikeenv.temporal._stage import TemporalStage, check_buffer, require_unit

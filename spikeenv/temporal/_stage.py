@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from spikeenv._spaces import (
+from spikeenv._core.spaces import (
     Frame,
     is_built_in,
     looks_channels_last,

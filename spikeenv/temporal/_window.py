@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from spikeenv._spaces import Frame, FrameSpace, reshaped, value_range
+from spikeenv._core.spaces import Frame, FrameSpace, reshaped, value_range
 from spikeenv.encoders._arguments import one_of, set_fields, whole_number
 from spikeenv.temporal._stage import TemporalStage, check_buffer
 

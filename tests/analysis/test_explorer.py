@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from spikeenv import plot
-from spikeenv._family import FAMILY
+from spikeenv._spikes.by_name import FAMILY
 from spikeenv.encoders import Encoder, RegularEncoder
 
 pytest.importorskip("ipywidgets")

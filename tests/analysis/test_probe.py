@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from spikeenv import _probe, stats
+from spikeenv import stats
+from spikeenv._analysis import probe
 
 
 def test_r2_is_the_share_of_variance_that_is_linear_in_the_features():
@@ -28,7 +29,7 @@ def test_both_forms_of_the_ridge_solve_the_normal_equations(width):
     x, y, fit = random.normal(size=(60, width)), random.normal(size=(60, 2)), np.arange(60) < 40
     centred, mean = x - x[fit].mean(0), y[fit].mean(0)
     gram = centred[fit].T @ centred[fit]
-    for share, guesses in zip(_probe._PENALTIES, _probe._ridge_path(x, y, fit), strict=True):
+    for share, guesses in zip(probe._PENALTIES, probe._ridge_path(x, y, fit), strict=True):
         penalty = share * np.linalg.norm(gram, 2) * np.eye(width)
         weights = np.linalg.solve(gram + penalty, centred[fit].T @ (y[fit] - mean))
         np.testing.assert_allclose(guesses, centred @ weights + mean, atol=1e-6)

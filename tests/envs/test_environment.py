@@ -362,5 +362,5 @@ def test_the_signature_lists_the_options():
 
 
 def test_the_left_of_the_cut_imports_no_torch():
-    program = "import sys, spikeenv._batch.worker; sys.exit('torch' in sys.modules)"
+    program = "import sys, spikeenv._envs.batch.worker; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from spikeenv._games import binary_stages, game_ids, joined_at_once, table
+from spikeenv._frames.atari.games import binary_stages, game_ids, joined_at_once, table
 from tools.check import check
 
 # docs/games.md gives the reasons.

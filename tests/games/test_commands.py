@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from spikeenv._cli import main
-from spikeenv._presets import PRESETS
+from spikeenv._frames.presets import PRESETS
 from tools import games as tool
 from tools.late_play import late_screens
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from spikeenv._games import row_stages
+from spikeenv._frames.atari.games import row_stages
 from tools.late_play import joined_frame
 
 WALL, SPRITE = (slice(0, 20), slice(0, 80)), (slice(40, 44), slice(10, 14))

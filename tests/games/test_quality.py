@@ -1,6 +1,6 @@
 import numpy as np
 
-from spikeenv._quality import Tally, edge_map, moved
+from spikeenv._analysis.motion import Tally, edge_map, moved
 
 
 def screen(y=None, x=None, colour=9, ground=0):

@@ -8,8 +8,8 @@ import torch
 from gymnasium import spaces
 
 import spikeenv
-from spikeenv._presets import PRESETS
-from spikeenv._spaces import FrameSpace
+from spikeenv._core.spaces import FrameSpace
+from spikeenv._frames.presets import PRESETS
 from spikeenv.encoders import BernoulliEncoder, RepeatEncoder
 from spikeenv.temporal import (
     DeltaHistory,

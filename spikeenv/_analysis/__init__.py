@@ -1,0 +1,1 @@
+"""Measures what frames and spikes carry."""

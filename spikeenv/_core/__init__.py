@@ -1,0 +1,1 @@
+"""What every layer uses: spaces, type aliases, and configurations as data."""

@@ -1,0 +1,115 @@
+"""Checks the arguments that only a batch has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import Env, registry
+from gymnasium.vector import AutoresetMode
+
+from spikeenv._core.host import on_host
+from spikeenv._core.spaces import levels_of
+from spikeenv._envs.batch.cores import core_count
+from spikeenv._envs.batch.rows import Plan, Summary
+from spikeenv._envs.shared import Assembly
+from spikeenv.encoders._arguments import one_of, whole_number
+
+
+def plans_for(env: object, num_envs: object, assembly: Assembly, on_frame: Any) -> list[Plan]:
+    """A plan for each row."""
+    listed = isinstance(env, list | tuple)
+    sources: list[Any] = list(env) if isinstance(env, list | tuple) else [env]
+    for source in sources:
+        if not isinstance(source, str) and not callable(source):
+            mend = " Each row needs its own: give a function." if isinstance(source, Env) else ""
+            raise TypeError(
+                "env must be an id, a function that makes an env, a list of those, or a "
+                f"VectorEnv, got {source!r}.{mend}"
+            )
+    if not listed:
+        if num_envs is None:
+            raise TypeError("Give num_envs, the number of rows, or a list of envs.")
+        sources *= row_count(num_envs)
+    elif not sources or (num_envs is not None and row_count(num_envs) != len(sources)):
+        raise ValueError(f"env lists {len(sources)} envs, but num_envs is {num_envs}.")
+    callbacks = on_frame if isinstance(on_frame, list | tuple) else [on_frame] * len(sources)
+    if len(callbacks) != len(sources):
+        raise ValueError(f"on_frame lists {len(callbacks)} functions for {len(sources)} rows.")
+    return [
+        Plan(
+            source,
+            replace(assembly.frame_options, on_frame=callback),
+            assembly.need_unit,
+            registry.get(source) if isinstance(source, str) else None,
+        )
+        for source, callback in zip(sources, callbacks, strict=True)
+    ]
+
+
+def row_count(num_envs: object) -> int:
+    """`num_envs`, which is where GymEnvironment has its encoder."""
+    if callable(num_envs):
+        raise TypeError("The second argument is num_envs. Give the encoder as encoder=.")
+    return whole_number("num_envs", num_envs, 1)
+
+
+def worker_count(parallel: object, rows: int) -> int:
+    """How many processes `parallel` asks for; 0 for none."""
+    if isinstance(parallel, bool | np.bool_):
+        parallel = core_count() if parallel else 0
+    return min(whole_number("parallel", parallel), rows)
+
+
+def autoreset_name(autoreset: object) -> str:
+    """`autoreset`, which may also be Gymnasium's enum, as our name."""
+    name = autoreset.name.lower() if isinstance(autoreset, AutoresetMode) else autoreset
+    return one_of("autoreset", name, ("next_step", "same_step", "disabled", "hold"))
+
+
+def check_rows_agree(summaries: Sequence[Summary]) -> None:
+    """Refuse rows that cannot share tensors."""
+    first = summaries[0]
+    for row, other in enumerate(summaries):
+        if other.action_space != first.action_space:
+            raise ValueError(
+                f"Row {row} has the actions {other.action_space}, but row 0 has "
+                f"{first.action_space}. For Atari, give env_kwargs={{'full_action_space': True}}."
+            )
+        levels: list[Any] = [levels_of(summary.frame_space) for summary in (first, other)]
+        if other.frame_space != first.frame_space or not np.array_equal(*levels):
+            raise ValueError(
+                f"Row {row} has the frames {other.frame_space}, but row 0 has "
+                f"{first.frame_space}. Choose a preprocess that gives all rows the same."
+            )
+        if other.preprocessed_shape != first.preprocessed_shape:
+            raise ValueError(
+                f"Before the temporal stage, row {row} has other frames than row 0. Choose a "
+                "preprocess that gives all rows the same."
+            )
+
+
+def seeds_for(seed: Any, rows: int) -> list[int | None]:
+    """A seed for each row: s + i from one number, or a list as it is."""
+    seed = on_host(seed)
+    if seed is None:
+        return [None] * rows
+    if not isinstance(seed, list | tuple | range) and np.ndim(seed) == 0:
+        first = whole_number("seed", seed)
+        return [first + row for row in range(rows)]
+    if len(seed) != rows:
+        raise ValueError(f"seed lists {len(seed)} seeds for {rows} rows.")
+    return [None if value is None else whole_number("seed", value) for value in seed]
+
+
+def masked_rows(mask: Any, rows: int) -> list[int]:
+    """The rows that `reset_mask` picks; all of them for None."""
+    if mask is None:
+        return list(range(rows))
+    array = np.asarray(on_host(mask))
+    if array.dtype != bool or array.shape != (rows,):
+        raise ValueError(
+            f"reset_mask must be {rows} booleans, one a row, got {array.dtype} of shape "
+            f"{array.shape}."
+        )
+    return list(np.flatnonzero(array).tolist())

@@ -1,0 +1,59 @@
+"""Converts between one info a row and Gymnasium's vector layout."""
+
+from collections.abc import Mapping
+from itertools import chain
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from spikeenv._frames.wrappers import Info
+
+
+def merged(infos: Mapping[int, Info], rows: int) -> Info:
+    """An array for each key, and under `_key` the mask of the rows that have it.
+
+    Gymnasium's own helper takes a column's dtype from its first row, so that 0, 0.7 gives 0, 0.
+    """
+    result: Info = {}
+    for key in dict.fromkeys(chain.from_iterable(infos.values())):
+        column = {row: info[key] for row, info in infos.items() if key in info}
+        mask = np.array([row in column for row in range(rows)])
+        result[key], result[f"_{key}"] = _column(column, rows), mask
+    return result
+
+
+def _column(column: dict[int, Any], rows: int) -> Any:
+    values = list(column.values())
+    kinds = set(map(type, values))
+    if len(column) == rows and kinds <= {int, float, bool}:  # most columns, at every step
+        return np.array(values)
+    if all(issubclass(kind, dict) for kind in kinds):
+        return merged(column, rows)
+    numbers = all(issubclass(kind, Number | np.bool_) for kind in kinds)
+    if not numbers and (kinds != {np.ndarray} or len({value.shape for value in values}) > 1):
+        return objects(column, rows)
+    present = np.array(values)
+    if len(column) == rows:
+        return present
+    full = np.zeros((rows, *present.shape[1:]), present.dtype)
+    full[list(column)] = present
+    return full
+
+
+def objects(column: Mapping[int, Any], rows: int) -> Any:
+    """An object array with None for the rows that have no value."""
+    array = np.full(rows, None, object)
+    for row, value in column.items():
+        array[row] = value
+    return array
+
+
+def row_of(info: Info, row: int) -> Info:
+    """One row's info out of the vector layout."""
+    return {
+        key: row_of(value, row) if isinstance(value, dict) else value[row]
+        for key, value in info.items()
+        if not (key.startswith("_") and key[1:] in info)
+        and (f"_{key}" not in info or info[f"_{key}"][row])
+    }

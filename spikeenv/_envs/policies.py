@@ -1,0 +1,60 @@
+"""What a `policy` argument means, wherever one is taken."""
+
+import contextlib
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+import torch
+
+from spikeenv._frames.wrappers import Info
+from spikeenv.encoders import Encoder
+
+Policy: TypeAlias = Callable[..., Any]
+
+
+def checked_policy(policy: Any) -> Policy | None:
+    """`policy`, which must be a function or None."""
+    if policy is not None and (not callable(policy) or isinstance(policy, Encoder)):
+        raise TypeError(f"policy must be a function from spikes to an action, got {policy!r}.")
+    return cast(Policy | None, policy)
+
+
+def chooser(policy: Policy) -> Callable[[Any, Info], Any]:
+    """Calls `policy` without gradients, and with the info if it has a parameter of that name."""
+    function = policy.forward if isinstance(policy, torch.nn.Module) else policy
+    try:
+        wants_info = "info" in inspect.signature(function).parameters
+    except ValueError:  # built-in functions and traced modules have no signature
+        wants_info = False
+
+    def choose(spikes: Any, info: Info) -> Any:
+        with torch.no_grad():
+            return policy(spikes, info=info) if wants_info else policy(spikes)
+
+    return choose
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Make a policy's draws from the global generators follow from `seed`, then put them back."""
+    words = np.random.SeedSequence(seed, spawn_key=(2,)).generate_state(3).tolist()
+    with globals_kept():
+        random.seed(words[0])
+        np.random.seed(words[1])
+        torch.default_generator.manual_seed(words[2])
+        yield
+
+
+@contextlib.contextmanager
+def globals_kept() -> Iterator[None]:
+    """Leave the global generators of Python, NumPy and torch as they were."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])

@@ -1,0 +1,84 @@
+"""Plays one env, for the comparison and the pictures."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import cv2
+
+from spikeenv._core.spaces import Frame
+from spikeenv._envs.policies import Policy, chooser, seeded_globals
+from spikeenv._envs.single import GymEnvironment, SpikeObservation
+from spikeenv._frames.wrappers import Info
+
+SpikingEnv: TypeAlias = GymEnvironment | SpikeObservation
+
+_TALLEST_SCREEN = 250
+
+
+def require_spiking(user: str, env: object) -> SpikingEnv:
+    """`env`, which `user` needs to be one env that gives spikes."""
+    if not isinstance(env, SpikingEnv):
+        raise TypeError(
+            f"{user} needs one env that gives spikes, such as "
+            f"spikeenv.GymEnvironment('ALE/Pong-v5', encoder), with no wrapper on it; got {env!r}."
+        )
+    return env
+
+
+def play(
+    env: SpikingEnv,
+    count: int,
+    seed: int,
+    policy: Policy | None = None,
+    longest_episode: int | None = None,
+) -> Iterator[Info]:
+    """The info of `count` observations, over as many episodes as that takes.
+
+    `policy` maps the env's observation to an action; None plays at random. If it has a parameter
+    named `info`, it gets that too.
+    """
+    choose = None if policy is None else chooser(policy)
+    spikes, info = env.reset(seed=seed)
+    yield info
+    over = False
+    with nullcontext() if policy is None else seeded_globals(seed):
+        for _ in range(count - 1):
+            if over or env.episode_step_count + 1 == longest_episode:
+                (spikes, info), over = env.reset(), False
+            else:
+                action = env.action_space.sample() if choose is None else choose(spikes, info)
+                spikes, _, terminated, truncated, info = env.step(action)
+                over = terminated or truncated
+            yield info
+
+
+def screen_of(env: SpikingEnv) -> Frame | None:
+    """What a player would see now, as uint8 `(3, H, W)`; None if the env draws nothing."""
+    screen: Frame
+    if hasattr(env.unwrapped, "ale"):
+        screen = env.unwrapped.ale.getScreenRGB()
+    elif env.render_mode == "rgb_array":
+        screen = env.render()
+        if (scale := _TALLEST_SCREEN / len(screen)) < 1:
+            screen = cv2.resize(screen, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    else:
+        return None
+    return screen.transpose(2, 0, 1)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One observation, kept without its spikes, which its key gives again."""
+
+    screen: Frame | None
+    preprocessed: Frame | None  # None unless a temporal stage makes it differ from `frame`
+    frame: Frame
+    key: int
+
+    @classmethod
+    def of(cls, env: SpikingEnv, info: Info) -> "Moment":
+        """The observation that `env` has just given, with `info`."""
+        before, after = info["gym_obs"], info["delta_obs"]
+        return cls(screen_of(env), None if before is after else before, after, info["spike_key"])

@@ -1,0 +1,118 @@
+"""What the three environment classes share: their options, and their side right of the cut."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any, Self, TypeVar
+
+import torch
+from gymnasium.spaces import Box
+
+from spikeenv._core.describe import describe
+from spikeenv._core.spaces import Frame
+from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.rules import EpisodeRules
+from spikeenv._spikes.codec import SpikeCodec
+from spikeenv.encoders import Encoder
+from spikeenv.encoders._arguments import did_you_mean
+
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
+FRAME_OPTIONS = inspect.signature(FrameOptions).parameters
+_CODEC_OPTIONS = {
+    name: parameter
+    for name, parameter in inspect.signature(SpikeCodec).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY
+}
+_OTHER_MENDS = {
+    **dict.fromkeys(("num_envs", "parallel", "autoreset"), " Use BatchedEnvironment."),
+    "seed": " Give the seed to reset(seed=...).",
+    "time": " Give it to the encoder, as in PoissonEncoder(time=100).",
+    **{f.name: f" Give episode=EpisodeRules({f.name}=...)." for f in fields(EpisodeRules)},
+    "full_action_space": " Give env_kwargs={'full_action_space': True}.",
+}
+
+
+def lists_options(constructor: Constructor) -> Constructor:
+    """Show each shared option in the signature, in place of `**options`."""
+    signature = inspect.signature(constructor)
+    own = list(signature.parameters.values())[:-1]
+    shown = [*own, *FRAME_OPTIONS.values(), *_CODEC_OPTIONS.values()]
+    constructor.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
+    return constructor
+
+
+class Assembly:
+    """One env's options, sorted to the two sides of the cut."""
+
+    def __init__(self, owner: type, encoder: object, options: Mapping[str, Any]) -> None:
+        for name in options.keys() - FRAME_OPTIONS.keys() - _CODEC_OPTIONS.keys():
+            known = inspect.signature(owner).parameters
+            mend = _OTHER_MENDS.get(name) or did_you_mean(name, known)
+            raise TypeError(
+                f"{owner.__name__} has no argument {name!r}."
+                + (mend or " Arguments of the env itself go in env_kwargs={...}.")
+            )
+        self.frame_options = FrameOptions(
+            **{k: v for k, v in options.items() if k in FRAME_OPTIONS}
+        )
+        self._codec_options = {k: v for k, v in options.items() if k in _CODEC_OPTIONS}
+        self._encoder = encoder
+        self.need_unit = isinstance(encoder, Encoder) and not encoder.any_range
+
+    def codec(self, frame_space: Box) -> SpikeCodec:
+        """The right side, once the left has declared its frames."""
+        return SpikeCodec(frame_space, self._encoder, **self._codec_options)
+
+
+class SpikeSource:
+    """The methods that every environment class has.
+
+    Attributes:
+        action_meanings: The name of each discrete action, or None if the env has no names.
+    """
+
+    _codec: SpikeCodec
+    action_meanings: tuple[str, ...] | None
+    close: Callable[[], None]
+
+    @property
+    def codec(self) -> SpikeCodec:
+        """A small picklable `SpikeCodec` that packs and encodes as this env does."""
+        return self._codec
+
+    @property
+    def encoder(self) -> Encoder:
+        """The encoder; `encoder.steps` is T."""
+        encoder: Encoder = self.codec.encoder
+        return encoder
+
+    @property
+    def noop_action(self) -> int | None:
+        """The action that means NOOP, or None if there is none."""
+        meanings = self.action_meanings or ()
+        return meanings.index("NOOP") if "NOOP" in meanings else None
+
+    def encode(
+        self, frames: Any, keys: Any, *, start: int = 0, stop: int | None = None
+    ) -> torch.Tensor:
+        """`delta_obs` frames `(B, ...)` and their B keys to the very spikes that the env gave."""
+        return self.codec.encode(frames, keys, start=start, stop=stop)
+
+    def pack(self, frames: Any) -> Frame:
+        """`delta_obs` frames `(B, ...)` as uint8 records `(B, codec.record_size)`, without loss."""
+        return self.codec.pack(frames)
+
+    def unpack(self, records: Any) -> Frame:
+        """Records `(B, codec.record_size)` as the float32 frames `(B, ...)` that were packed."""
+        return self.codec.unpack(records)
+
+    def _coding(self) -> dict[str, Any]:
+        """The part of the configuration that decides which neurons fire."""
+        return {"encoder": describe(self.codec.encoder), "max_prob": self.codec.max_prob}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,131 @@
+"""One env that gives spikes, as torch tensors or as NumPy arrays."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import gymnasium
+import torch
+from gymnasium.utils import RecordConstructorArgs
+
+from spikeenv._core.spaces import Frame
+from spikeenv._envs.action_reader import ActionReader
+from spikeenv._envs.checkpoint import opened, sealed
+from spikeenv._envs.shared import Assembly, SpikeSource, lists_options
+from spikeenv._frames.stack import Game
+from spikeenv._frames.wrappers import Env, Info
+from spikeenv._spikes.codec import single_encoder, spike_space
+from spikeenv.encoders._arguments import whole_number
+
+
+class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):  # type: ignore[misc]
+    _rows: int | None
+
+    @lists_options
+    def __init__(self, env: str | Env, encoder: Any = None, **options: Any) -> None:
+        assembly = Assembly(type(self), encoder, options)
+        # `spec.make()` wraps a ready env, so it must not be handed the arguments for making one.
+        again = {k: v for k, v in options.items() if k not in ("render_mode", "env_kwargs")}
+        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, encoder=encoder, **again)
+        self._game = Game(env, assembly.frame_options, assembly.need_unit)
+        self._frames = self._game.frames
+        gymnasium.Wrapper.__init__(self, self._frames)
+        self.frame_space = self._frames.frame_space
+        self._codec = assembly.codec(self.frame_space)
+        self._encode_one = single_encoder(self.codec)
+        self.observation_space = spike_space(self.codec, self._rows)
+        self.action_meanings = self._game.action_meanings
+        self._actions = ActionReader(self.action_space, self.action_meanings)
+
+    def _spikes(self, info: Info) -> Any:
+        return self._encode_one(info["delta_obs"], info["spike_key"])
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Begin an episode. One `seed` covers the game, the no-ops, sampled actions and spikes."""
+        seed = None if seed is None else whole_number("seed", seed)
+        _, info = self._frames.reset(seed=seed, options=options)
+        return self._spikes(info), info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+        """Play an int, array, tensor or one-hot action. A refused one leaves the game as it was."""
+        _, reward, terminated, truncated, info = self._frames.step(self._actions.one(action))
+        return self._spikes(info), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        """What the env renders in its `render_mode`."""
+        if self.render_mode is None:
+            raise ValueError("To render, make the env with render_mode='rgb_array' or 'human'.")
+        return self.env.render()
+
+    @property
+    def history(self) -> Mapping[int, torch.Tensor]:
+        """The stored frames under the keys 1, 1 + delta, ...; empty tensors until filled."""
+        return MappingProxyType({k: torch.from_numpy(v) for k, v in self._frames.history().items()})
+
+    @property
+    def episode_step_count(self) -> int:
+        """The number of `step` calls since the last reset."""
+        return self._frames.step_count
+
+    @property
+    def _config(self) -> dict[str, Any]:
+        return {"num_envs": None, **self._game.config, **self._coding()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on from here in any process, for `torch.save`."""
+        return sealed(self._config, self._game.state())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> tuple[Any, Info]:
+        """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
+        info = self._game.restore(opened(state, self._config))
+        return self._spikes(info), info
+
+
+class GymEnvironment(_SpikingWrapper):
+    """A Gymnasium env whose observations are spike trains `(1, T, C, H, W)` or `(1, T, L)`.
+
+    Args:
+        env: An id, a legacy Atari id, or a ready `gymnasium.Env`.
+        encoder: An `Encoder`, a callable from `(C, H, W)` to `(T, C, H, W)`, or None for the frame.
+        preprocess: A preset's name, a stage, a function, a list of these, or None.
+        history_length, delta: Emit what is new against that many frames, stored `delta` apart.
+        temporal: A temporal stage or a list of them, in place of the history.
+        episode: `EpisodeRules`.
+        clip_rewards: Return the reward's sign. None means yes for Atari and no for the rest.
+        keep_raw: Put the env's own observation in `info["raw_obs"]`.
+        on_frame: A function that gets every emulator frame as RGB `(H, W, 3)`.
+        render_mode, env_kwargs: Passed to `gymnasium.make`.
+        max_prob: A gain in (0, 1] on what the encoder sees.
+        add_channel_dim: False drops a channel axis of size 1 from the spikes.
+        time_first: True gives `(T, 1, ...)`.
+        dtype, device: Those of the spikes.
+
+    `info` has `gym_obs` (the preprocessed frame), `delta_obs` (after the temporal stage),
+    `spike_key` and `first`; after a step `raw_reward`; and at game over `game`, the whole game's
+    unclipped score and its length.
+    """
+
+    _rows = 1
+
+
+class SpikeObservation(_SpikingWrapper):
+    """GymEnvironment as a plain NumPy wrapper: observations are `(T, C, H, W)` or `(T, L)`.
+
+    It takes the same options, but for `time_first`, `device` and bfloat16.
+    """
+
+    _rows = None
+
+    @lists_options
+    def __init__(self, env: str | Env, encoder: Any = None, **options: Any) -> None:
+        super().__init__(env, encoder, **options)
+        codec = self.codec
+        if codec.time_first or codec.device != torch.device("cpu") or codec.dtype == torch.bfloat16:
+            raise ValueError(
+                "SpikeObservation gives NumPy arrays (T, ...), so time_first, device and bfloat16 "
+                "do not apply. Leave them out, or use GymEnvironment."
+            )
+
+    def _spikes(self, info: Info) -> Frame:
+        spikes: Frame = super()._spikes(info).numpy()[0]
+        return spikes

@@ -1,0 +1,1 @@
+"""The emulator, the table of games, and the stages that draw their scenery."""

@@ -1,0 +1,144 @@
+"""Stages for the Atari games in which one rule and plain black and white are not enough.
+
+A maze or a board drawn solid hides whatever touches it. So `Layers` sorts the pixels into four
+layers, the shrinking keeps the highest in each cell, and `Hatch` gives each layer a texture:
+
+    background  . . . .    faint  # . # .    scenery  # . # .    object  # # # #
+                . . . .           . . . .             . # . #            # # # #
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from spikeenv._core.spaces import Frame, FrameSpace, image_shape
+from spikeenv.encoders._jit import kernel
+from spikeenv.preprocess._foreground import Foreground
+from spikeenv.preprocess._stage import Stage
+
+BACKGROUND, FAINT, SCENERY, OBJECT = range(4)
+_UNLISTED = 255
+_FEW_COLOURS = 8  # up to here, a vectorized pass for each colour beats one pass of look-ups
+
+
+@dataclass(frozen=True)
+class Zone:
+    """A rectangle of the playfield and how to read it; games.toml describes the fields."""
+
+    box: tuple[int, int, int, int]
+    foreground: Foreground
+    faint: Sequence[int] = ()
+    scenery: Sequence[int] = ()
+    solid: Sequence[int] = ()
+    scenery_share: float = math.inf
+    background_share: float = math.inf
+
+    @property
+    def textured(self) -> bool:
+        """Whether anything but `foreground` has a say."""
+        return self != Zone(self.box, self.foreground)
+
+    @cached_property
+    def _listed(self) -> Frame:
+        layers = np.full(256, _UNLISTED, np.uint8)
+        for layer, colours in (FAINT, self.faint), (SCENERY, self.scenery), (OBJECT, self.solid):
+            layers[list(colours)] = layer
+        return layers
+
+    def mask(self, screen: Frame) -> Frame:
+        """0 or 1 for each pixel of this zone's part of the screen: uint8 `(1, h, w)` both."""
+        return self.foreground.apply(screen)
+
+    def layers(self, screen: Frame) -> Frame:
+        """The layer of each pixel of this zone's part of the screen: uint8 `(1, h, w)` both."""
+        screen = np.ascontiguousarray(screen)
+        lit = self.mask(screen)
+        shares = float(self.scenery_share), float(self.background_share)
+        _assign_layers(lit.ravel(), screen.ravel(), self._listed, *shares)
+        return lit
+
+
+@kernel
+def _assign_layers(
+    lit: Frame, colours: Frame, listed: Frame, scenery_share: float, background_share: float
+) -> None:
+    """Replace each 1 in `lit` by the layer of its colour."""
+    shares = np.zeros(256)
+    if min(scenery_share, background_share) <= 1:
+        sample = colours[::11]  # enough to tell a wall's colour from a sprite's
+        for colour in sample:
+            shares[colour] += 1
+        shares /= len(sample)
+    layers = listed.copy()
+    for colour in range(256):
+        if listed[colour] == _UNLISTED:
+            layers[colour] = SCENERY if shares[colour] >= scenery_share else OBJECT
+            if shares[colour] >= background_share:
+                layers[colour] = BACKGROUND
+    lowered = np.flatnonzero(layers != OBJECT)
+    if len(lowered) > _FEW_COLOURS:
+        for x in range(len(lit)):
+            lit[x] *= layers[colours[x]]
+        return
+    for x in range(len(lit)):
+        lit[x] *= np.uint8(OBJECT)
+    for colour in lowered:
+        _lower(lit, colours, np.uint8(colour), layers[colour])
+
+
+@kernel
+def _lower(lit: Frame, colours: Frame, colour: Any, layer: Any) -> None:
+    for x in range(len(lit)):
+        lit[x] = min(lit[x], layer if colours[x] == colour else np.uint8(OBJECT))
+
+
+@dataclass(frozen=True)
+class Layers(Stage):
+    """Palette indices to layers, `(1, H, W)` both; to 0 or 1 unless `textured`.
+
+    The first zone is the whole playfield, and later zones replace their part of it.
+    """
+
+    zones: tuple[Zone, ...]
+    textured: bool
+
+    def __repr__(self) -> str:
+        return f"Layers({', '.join(repr(zone.foreground.rule) for zone in self.zones)})"
+
+    def apply(self, frame: Frame) -> Frame:
+        read = Zone.layers if self.textured else Zone.mask
+        layers = read(self.zones[0], frame)
+        for zone in self.zones[1:]:
+            top, bottom, left, right = zone.box
+            layers[:, top:bottom, left:right] = read(zone, frame[:, top:bottom, left:right])
+        return layers
+
+    def output_space(self, space: Space[Any]) -> Box:
+        return FrameSpace(
+            0, OBJECT if self.textured else 1, image_shape(self, space.shape), np.uint8
+        )
+
+
+@dataclass(frozen=True)
+class Hatch(Stage):
+    """Layers to 0 or 1, `(1, H, W)` both: objects solid, scenery and faint in patterns."""
+
+    def apply(self, frame: Frame) -> Frame:
+        return (frame > _thresholds(frame.shape)).view(np.uint8)
+
+    def output_space(self, space: Space[Any]) -> Box:
+        return FrameSpace(0, 1, image_shape(self, space.shape), np.uint8)
+
+
+@cache
+def _thresholds(shape: tuple[int, ...]) -> Frame:
+    tile = np.array([[BACKGROUND, SCENERY], [SCENERY, FAINT]], np.uint8)
+    _, rows, columns = np.indices(shape)
+    thresholds: Frame = tile[rows % 2, columns % 2]
+    return thresholds

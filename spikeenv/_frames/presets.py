@@ -1,0 +1,200 @@
+"""The named preprocessing recipes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.spaces import Box
+
+from spikeenv._core.spaces import (
+    Frame,
+    FrameSpace,
+    bounds_of,
+    image_shape,
+    is_binary,
+    levels_of,
+    require_box,
+)
+from spikeenv._frames.atari.games import binary_stages, joined_at_once
+from spikeenv.preprocess import Binarize, Crop, Grayscale, Rescale, Stage, Subsample
+from spikeenv.preprocess._adapters import ChannelsFirst, Flatten
+
+Source: TypeAlias = Literal["palette", "gray", "rgb", "ram"]
+
+# Declared bounds that are infinite or far wider than the states an episode visits.
+_USEFUL_RANGES = {"cartpole": (2.4, 2.0, 0.21, 2.0)}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a preset may go by: its input, and the task if that input is the task's own."""
+
+    space: Space[Any]
+    game: str | None = None  # the ROM's name, if the emulator can be read
+    task: str | None = None  # the name of a classic-control task
+    laid_out: bool = False  # whether earlier stages have made the input (L,) or (C, H, W)
+
+    def layout(self) -> tuple[Stage, ...]:
+        """The stages that make the input an `(L,)` or `(C, H, W)` array, values untouched."""
+        if self.laid_out:
+            return ()
+        if self.space.shape is None:
+            return (Flatten(self.space, one_hot=False),)
+        if isinstance(self.space, Box) and len(self.space.shape) == 1:
+            return ()
+        return (ChannelsFirst(),)
+
+    def array_space(self) -> Box:
+        """The space of the input once it is laid out."""
+        stages = self.layout()
+        return stages[0].output_space(self.space) if stages else require_box(self, self.space)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Stages, and what they read of the emulator if they are the first."""
+
+    source: Source | None
+    stages: tuple[Stage, ...]
+    # If given, these run first, on each of the last two screens, and their maximum goes on.
+    before_join: tuple[Stage, ...] | None = None
+    # Gives that same maximum from the two screens, sooner.
+    shortcut: Callable[[Frame, Frame], Frame] | None = None
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A named recipe."""
+
+    summary: str
+    recipe: Callable[[Context], Recipe]
+
+
+@dataclass(frozen=True)
+class Centre(Stage):
+    """Bytes to [-1, 1) as (x - 128) / 128."""
+
+    _fresh_floats = True
+
+    def apply(self, frame: Frame) -> Frame:
+        centred: Frame = frame.astype(np.float32, order="C")
+        centred -= 128
+        centred /= 128
+        return centred
+
+    def output_space(self, space: Space[Any]) -> Box:
+        box = require_box(self, space)
+        levels = levels_of(box)
+        if box.dtype != np.uint8 or levels is None:
+            raise ValueError(f"The presets 'rgb80' and 'ram' need bytes, but the input is {space}.")
+        levels = self.apply(levels)
+        return FrameSpace(levels[0], levels[-1], box.shape, levels=levels)
+
+
+def _on_screen(context: Context, source: Source, *stages: Stage) -> Recipe:
+    """`stages` on the emulator's `source`, or else on the observation as an image."""
+    return Recipe(source, stages) if context.game else Recipe(None, (*context.layout(), *stages))
+
+
+def _auto(context: Context) -> Recipe:
+    space = context.space
+    if context.game and space.shape is not None and len(space.shape) > 1:
+        return _binary(context)
+    if context.task in _USEFUL_RANGES:
+        limits = np.array(_USEFUL_RANGES[context.task])
+        return Recipe(None, (Rescale(-limits, limits),))
+    if isinstance(space, Box | spaces.MultiBinary):
+        stages, box = context.layout(), context.array_space()
+    else:
+        flatten = Flatten(space, one_hot=True)
+        stages, box = (flatten,), flatten.output_space(space)
+    low, high = bounds_of(box)
+    if is_binary(box) or not np.isfinite(high - low).any():
+        return Recipe(None, stages)
+    return Recipe(None, (*stages, Rescale()))
+
+
+def _binary(context: Context) -> Recipe:
+    if context.game:
+        stages = binary_stages(context.game)
+        return Recipe("palette", (), before_join=stages, shortcut=joined_at_once(stages))
+    return Recipe(None, (*context.layout(), *binary_stages(None)))
+
+
+def _bindsnet(context: Context) -> Recipe:
+    recipes = {
+        "breakout": (Crop(34, 194), Grayscale(), Subsample((80, 80), "bilinear")),
+        "space_invaders": (Grayscale(), Subsample((110, 84), "bilinear"), Crop(26, 104)),
+    }
+    if context.game not in recipes:
+        raise ValueError(
+            "preprocess='bindsnet' is defined only on the unwrapped screens of Breakout and "
+            "SpaceInvaders. Use 'binary', which covers every game."
+        )
+    return Recipe("rgb", (*recipes[context.game], Binarize(0)))
+
+
+def _gray84(context: Context) -> Recipe:
+    stages = (Subsample((84, 84), "area"), Rescale())
+    if context.game:
+        return Recipe("gray", stages, before_join=())
+    return Recipe(None, (*context.layout(), Grayscale(), *stages))
+
+
+_PLAYFIELD_84 = (Subsample((110, 84), "bilinear"), Crop(18, 102))
+
+
+def _crop84(context: Context) -> Recipe:
+    return _on_screen(context, "rgb", Grayscale("rec709"), *_PLAYFIELD_84, Rescale())
+
+
+def _crop42(context: Context) -> Recipe:
+    shrink = Subsample((42, 42), "bilinear")
+    return _on_screen(context, "rgb", Grayscale("mean"), *_PLAYFIELD_84, shrink, Rescale())
+
+
+@dataclass(frozen=True)
+class _MiddleRows(Stage):
+    """The middle 160 rows, whatever the screen's height."""
+
+    def apply(self, frame: Frame) -> Frame:
+        top = (frame.shape[1] - 160) // 2
+        return frame[:, top : top + 160]
+
+    def output_space(self, space: Space[Any]) -> Box:
+        channels, height, _ = image_shape(self, space.shape)
+        if channels != 3 or height < 160:
+            raise ValueError(
+                f"preprocess='rgb80' needs a colour image of at least 160 rows, got {space.shape}. "
+                "Use Subsample((80, 80)) and Rescale()."
+            )
+        top = (height - 160) // 2
+        return Crop(top, top + 160).output_space(space)
+
+
+def _rgb80(context: Context) -> Recipe:
+    return _on_screen(context, "rgb", _MiddleRows(), Subsample((80, 80), "stride"), Centre())
+
+
+def _ram(context: Context) -> Recipe:
+    if not context.game and context.space.shape != (128,):
+        raise ValueError(
+            "preprocess='ram' needs an Atari game whose observations are not wrapped. Use 'auto'."
+        )
+    return _on_screen(context, "ram", Centre())
+
+
+PRESETS = {
+    "auto": Preset(
+        "'binary' for Atari screens; other observations to [0, 1] by their space", _auto
+    ),
+    "binary": Preset("1x80x80, 0 or 1: the playfield's foreground, chosen per game", _binary),
+    "bindsnet": Preset("0 or 1: BindsNET's frames for Breakout and SpaceInvaders", _bindsnet),
+    "gray84": Preset("1x84x84 in [0, 1]: the DQN recipe", _gray84),
+    "crop84": Preset("1x84x84 in [0, 1]: Rec. 709 luma, cropped", _crop84),
+    "crop42": Preset("1x42x42 in [0, 1]: mean of the channels, cropped", _crop42),
+    "rgb80": Preset("3x80x80 in [-1, 1): the middle 160 rows in colour", _rgb80),
+    "ram": Preset("128 in [-1, 1): the console's RAM", _ram),
+}

@@ -1,0 +1,119 @@
+"""Connects to a Ray cluster, or starts a Ray that stays on this machine."""
+
+import contextlib
+import logging
+import os
+import re
+import socket
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from spikeenv._core.extras import optional
+
+_LOCAL = re.compile(r"local(?::([1-9]\d*))?")
+_HOST_AND_PORT = re.compile(r"(?:ray://)?\[?([\w.:-]+?)\]?:(\d{1,5})")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def check_address(address: object) -> str:
+    """`address`, which must have one of the forms that `connect_ray` takes."""
+    if isinstance(address, str):
+        remote = None if address.startswith("local:") else _HOST_AND_PORT.fullmatch(address)
+        if address == "auto" or _LOCAL.fullmatch(address) or (remote and int(remote[2]) < 2**16):
+            return address
+    raise ValueError(
+        "The Ray address must be 'local', 'local:N' for N workers on this machine, 'auto' for "
+        f"the cluster that this machine is in, 'HOST:PORT' or 'ray://HOST:PORT'; got {address!r}."
+    )
+
+
+@contextlib.contextmanager
+def connect_ray(address: str = "local") -> Iterator[None]:
+    """Be connected to Ray within a `with` block.
+
+    "local" starts a Ray with a CPU for each core, or "local:N" with N, and stops it afterwards.
+    It listens on loopback only and calls no other host: it has no dashboard, usage statistics
+    or accelerators. "auto", "HOST:PORT" and "ray://HOST:PORT" join a cluster that is running.
+    If this process is connected already, "auto" and "local" use that connection and leave it open.
+    """
+    check_address(address)
+    ray = optional("ray")
+    if ray.is_initialized():
+        if address not in ("auto", "local", ray.get_runtime_context().gcs_address):
+            raise ValueError(
+                f"This process is connected to a Ray already, so it cannot use {address!r}. Give "
+                "'auto' to use that one, or call ray.shutdown() first."
+            )
+        yield
+        return
+    try:
+        if local := _LOCAL.fullmatch(address):
+            _start(ray, int(local[1]) if local[1] else None)
+        else:
+            _join(ray, address)
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _start(ray: Any, workers: int | None) -> None:
+    # Even with the dashboard and usage statistics off, Ray starts an "API server" that asks the
+    # metadata addresses of three clouds where it is. No option stops that, and tasks don't need it.
+    with _on_loopback(), _replaced("ray._private.node.Node.start_api_server", mock.Mock()):
+        ray.init(
+            address="local",
+            num_cpus=workers,
+            num_gpus=0,
+            resources={"TPU": 0},  # on finding a TPU, Ray would ask Google's metadata server
+            include_dashboard=False,
+            logging_level=logging.WARNING,
+        )
+
+
+def _join(ray: Any, address: str) -> None:
+    host = None
+    if remote := _HOST_AND_PORT.fullmatch(address):
+        host = remote[1]
+        try:  # Ray itself would go on trying for minutes
+            socket.create_connection((host, int(remote[2])), timeout=10).close()
+        except OSError as error:
+            raise ConnectionError(
+                f"No Ray answers at {address} ({error}). Start one there, or give 'local'."
+            ) from error
+    with _on_loopback() if host in _LOOPBACK else contextlib.nullcontext():
+        ray.init(address=address, logging_level=logging.WARNING)
+
+
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray's default on macOS and Windows. On Linux it would swap 127.0.0.1 for a public address.
+
+    The variables are for Ray's processes, and the constant for this one, which has read them.
+    """
+    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        with _replaced("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+            yield
+    finally:
+        for name, value in before.items():
+            del os.environ[name]
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _replaced(name: str, value: object) -> Iterator[None]:
+    """Replace one of Ray's private names, which any release of Ray may drop."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(mock.patch(name, value))
+        except (ImportError, AttributeError) as error:
+            raise ImportError(
+                f"Ray {optional('ray').__version__} has no {name}, so spikeenv cannot keep it to "
+                "this machine. Upgrade spikeenv, or run: pip install 'ray==2.61.*'. Or call "
+                "ray.init yourself, and give the address 'auto'."
+            ) from error
+        yield

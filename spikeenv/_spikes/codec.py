@@ -1,0 +1,222 @@
+"""Right of the cut: all that is needed to turn an env's frames and keys into its spikes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+
+from spikeenv._core.host import on_host
+from spikeenv._core.spaces import Frame, FrameSpace, levels_of, value_range, within_unit
+from spikeenv._spikes.packing import Packer
+from spikeenv.encoders import NullEncoder, RepeatEncoder
+from spikeenv.encoders._arguments import flag, real_number, set_fields
+from spikeenv.encoders._callable import as_encoder
+from spikeenv.encoders._direct import DirectWriter
+from spikeenv.encoders._limits import check_size
+from spikeenv.encoders._threads import WORTH_SHARING
+
+# Each dtype of spikes, and the one that its space has.
+_DTYPES: dict[torch.dtype, Any] = {
+    torch.float32: np.float32,
+    torch.float16: np.float16,
+    torch.bfloat16: np.float32,
+    torch.uint8: np.uint8,
+    torch.bool: np.bool_,
+}
+
+
+@dataclass(frozen=True)
+class SpikeCodec:
+    """Packs, unpacks and encodes an env's frames, with no env. Get one from `env.codec`.
+
+    It is small and picklable. `dataclasses.replace(codec, device="cuda")` gives one with another
+    device, encoder, dtype or layout. See GymEnvironment for the fields' meanings.
+    """
+
+    frame_space: Box
+    encoder: Any = None
+    _: KW_ONLY
+    max_prob: float = 1.0
+    add_channel_dim: bool = True
+    time_first: bool = False
+    dtype: torch.dtype = torch.float32
+    device: torch.device | str = "cpu"
+
+    def __post_init__(self) -> None:
+        set_fields(
+            self,
+            max_prob=real_number("max_prob", self.max_prob, above=0, maximum=1),
+            add_channel_dim=flag("add_channel_dim", self.add_channel_dim),
+            time_first=flag("time_first", self.time_first),
+            dtype=_checked_dtype(self.dtype),
+            device=_checked_device(self.device),
+            encoder=as_encoder(self.encoder, self.frame_space.shape),
+        )
+        if not self.encoder.any_range and not within_unit(self.frame_space):
+            raise ValueError(_range_message(self.encoder, self.frame_space))
+        if self._passes_frames and not self._dtype_holds_frames():
+            raise ValueError(
+                f"dtype={self.dtype} would truncate the analog values that "
+                f"{type(self.encoder).__name__} passes on. Use a float dtype or a spiking encoder."
+            )
+        check_batch_size(self, 1)
+
+    @property
+    def _passes_frames(self) -> bool:
+        return isinstance(self.encoder, NullEncoder | RepeatEncoder)
+
+    def _dtype_holds_frames(self) -> bool:
+        if self.dtype.is_floating_point:
+            return True
+        levels = levels_of(self.frame_space)
+        whole = np.arange(2 if self.dtype == torch.bool else 256)
+        return levels is not None and bool(np.isin(levels * self.max_prob, whole).all())
+
+    @cached_property
+    def _drops_channel(self) -> bool:
+        shape = self.frame_space.shape
+        return not self.add_channel_dim and len(shape) > 2 and shape[-3] == 1
+
+    @cached_property
+    def _packer(self) -> Packer:
+        return Packer(self.frame_space)
+
+    @property
+    def record_size(self) -> int:
+        """The bytes of one packed frame."""
+        return self._packer.record_size
+
+    def encode(
+        self, frames: Any, keys: Any, *, start: int = 0, stop: int | None = None
+    ) -> torch.Tensor:
+        """Frames `(B, ...)` and B keys to the spikes that the env gave: `(B, T, ...)`.
+
+        With `time_first` they are `(T, B, ...)`. `start` and `stop` choose a stretch of time.
+        """
+        is_tensor = isinstance(frames, torch.Tensor)
+        frames = frames.float() if is_tensor else np.asarray(frames, np.float32)
+        self._check_shape(frames.shape)
+        if self.max_prob != 1:
+            frames = frames * self.max_prob
+        spikes: torch.Tensor = self.encoder.encode(
+            frames,
+            keys,
+            dtype=self.dtype,
+            start=start,
+            stop=stop,
+            time_first=self.time_first,
+            device=self.device,
+        )
+        return spikes.squeeze(-3) if self._drops_channel else spikes
+
+    def pack(self, frames: Any) -> Frame:
+        """Frames `(B, ...)` as uint8 records `(B, record_size)`, without loss.
+
+        A value takes a bit, a byte or four bytes, by what the pipeline declares.
+        """
+        array = np.asarray(on_host(frames), np.float32)
+        self._check_shape(array.shape)
+        return self._packer.pack(array)
+
+    def unpack(self, records: Any) -> Frame:
+        """Records `(B, record_size)` as the float32 frames `(B, ...)` that were packed."""
+        return self._packer.unpack(np.asarray(on_host(records)))
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[1:] != self.frame_space.shape:
+            raise ValueError(
+                f"frames must have shape (B, {', '.join(map(str, self.frame_space.shape))}), got "
+                f"{tuple(shape)}. For one frame, give frame[None]; unpack packed records first."
+            )
+
+
+def check_batch_size(codec: SpikeCodec, rows: int) -> None:
+    """Refuse a batch whose spikes would be above the size limit."""
+    neurons = math.prod(codec.frame_space.shape)
+    factors = {"envs": rows, "time steps": codec.encoder.steps, "neurons": neurons}
+    check_size("One observation", factors, codec.dtype.itemsize)
+
+
+def spike_space(codec: SpikeCodec, rows: int | None) -> Box:
+    """The space of a batch of `rows` spike trains, or with None of one train with no batch axis."""
+    frame, steps = list(codec.frame_space.shape), codec.encoder.steps
+    if codec._drops_channel:
+        del frame[-3]
+    leading = [steps] if rows is None else [steps, rows] if codec.time_first else [rows, steps]
+    low, high = 0.0, 1.0
+    if codec._passes_frames:
+        low, high = (
+            float(np.float32(end) * codec.max_prob) for end in value_range(codec.frame_space)
+        )
+        # A held row of a batch gives zeros.
+        low, high = min(low, 0), max(high, 0)
+    elif codec.encoder.analog and codec.dtype != torch.bool:
+        low, high = (-np.inf, np.inf) if codec.dtype.is_floating_point else (0, 255)
+    if codec.dtype == torch.bfloat16:
+        low, high = torch.tensor([low, high]).bfloat16().tolist()
+    return FrameSpace(low, high, (*leading, *frame), _DTYPES[codec.dtype])
+
+
+def direct_writer(codec: SpikeCodec, rows: int) -> DirectWriter | None:
+    """A quicker way to `codec.encode` for an env's own batches of `rows` frames, if any."""
+    if _unscaled_on_cpu(codec) and codec.encoder._is_bare_rule:
+        shape = spike_space(codec, rows).shape
+        return DirectWriter(codec.encoder, shape, codec.dtype, codec.time_first)
+    return None
+
+
+def single_encoder(codec: SpikeCodec) -> Callable[[Frame, int], torch.Tensor]:
+    """The quickest way from one of an env's own frames and its key to a batch of one."""
+    writer, shape = direct_writer(codec, 1), spike_space(codec, 1).shape
+    if writer and math.prod(shape) < WORTH_SHARING:
+        return writer.encode_one
+    only_copies = type(codec.encoder) in (NullEncoder, RepeatEncoder)  # a subclass may do more
+    if only_copies and _unscaled_on_cpu(codec) and codec.dtype is torch.float32:
+        return partial(_repeated, shape)
+    return partial(_encode_as_batch, codec)
+
+
+def _unscaled_on_cpu(codec: SpikeCodec) -> bool:
+    return codec.device == torch.device("cpu") and codec.max_prob == 1
+
+
+def _repeated(shape: tuple[int, ...], frame: Frame, key: int) -> torch.Tensor:
+    out = np.empty(shape, np.float32)
+    out[...] = frame.reshape(shape[2:])
+    return torch.from_numpy(out)
+
+
+def _encode_as_batch(codec: SpikeCodec, frame: Frame, key: int) -> torch.Tensor:
+    return codec.encode(frame[None], [key])
+
+
+def _checked_dtype(dtype: Any) -> torch.dtype:
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    by_name = {str(known).removeprefix("torch."): known for known in _DTYPES}
+    if name not in by_name:
+        raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}, got {dtype!r}.")
+    return by_name[name]
+
+
+def _checked_device(device: Any) -> torch.device:
+    try:
+        return torch.empty(0, device=torch.device(device)).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(f"device={device!r} cannot be used ({reason}). Try 'cpu'.") from error
+
+
+def _range_message(encoder: object, space: Box) -> str:
+    low, high = value_range(space)
+    mend = "Rescale()" if math.isfinite(high - low) else "Rescale(low, high)"
+    signed = ", or SplitSign() before it to keep the sign" if low < 0 else ""
+    return (
+        f"{type(encoder).__name__} needs frames in [0, 1], but these are declared in "
+        f"[{low:g}, {high:g}]. End the preprocess list with spikeenv.preprocess.{mend}{signed}. "
+        "RepeatEncoder takes any range."
+    )
