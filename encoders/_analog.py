@@ -8,7 +8,7 @@ import torch
 
 from spikeenv.encoders import _inputs
 from spikeenv.encoders._builtin import BuiltinEncoder, stored_as
-from spikeenv.encoders._inputs import CPU, STORAGE, Frames, Keys
+from spikeenv.encoders._inputs import CPU, STORAGE, ArrayOrTensor, Keys
 
 
 class _AnalogEncoder(BuiltinEncoder):
@@ -17,7 +17,7 @@ class _AnalogEncoder(BuiltinEncoder):
 
     def _direct(
         self,
-        frames: Frames,
+        frames: ArrayOrTensor,
         keys: Keys,
         steps: range,
         dtype: torch.dtype,

@@ -9,7 +9,7 @@ import torch
 
 from spikeenv.encoders import _cpu, _devices, _inputs, _threads
 from spikeenv.encoders._encoder import Encoder
-from spikeenv.encoders._inputs import CPU, STORAGE, Array, Frames, Keys
+from spikeenv.encoders._inputs import CPU, STORAGE, Array, ArrayOrTensor, Keys
 from spikeenv.encoders._law import Law
 
 
@@ -17,7 +17,15 @@ def kernel_settings(
     law: Law, steps: range, dtype: torch.dtype, time_first: bool
 ) -> tuple[Any, ...]:
     """What a CPU kernel takes after its arrays."""
-    return STORAGE[dtype][1], time_first, steps.start, len(steps), law.gain, law.gap, law.span
+    return (
+        STORAGE[dtype][1],
+        time_first,
+        steps.start,
+        len(steps),
+        law.input_scale,
+        law.pause_steps,
+        law.spread_steps,
+    )
 
 
 def stored_as(out: Array, dtype: torch.dtype) -> torch.Tensor:
@@ -51,7 +59,7 @@ class BuiltinEncoder(Encoder):
     @abstractmethod
     def _direct(
         self,
-        frames: Frames,
+        frames: ArrayOrTensor,
         keys: Keys,
         steps: range,
         dtype: torch.dtype,
@@ -80,7 +88,7 @@ class LawEncoder(BuiltinEncoder):
 
     def _direct(
         self,
-        frames: Frames,
+        frames: ArrayOrTensor,
         keys: Keys,
         steps: range,
         dtype: torch.dtype,
@@ -99,7 +107,7 @@ class LawEncoder(BuiltinEncoder):
             return spikes
         return self._on_cpu(frames, keys, steps, dtype, time_first, shape)
 
-    def _alone(self, frame: Frames, key: int, dtype: torch.dtype) -> torch.Tensor:
+    def _alone(self, frame: ArrayOrTensor, key: int, dtype: torch.dtype) -> torch.Tensor:
         # For a small frame, `encode`'s checks and taking row 0 would cost a quarter of the call.
         small = isinstance(frame, np.ndarray) and frame.size * self.steps < _threads.WORTH_SHARING
         if not (small and self._is_bare_rule and dtype is torch.float32):
@@ -109,7 +117,7 @@ class LawEncoder(BuiltinEncoder):
 
     def _on_cpu(
         self,
-        frames: Frames,
+        frames: ArrayOrTensor,
         keys: Keys,
         steps: range,
         dtype: torch.dtype,
@@ -131,12 +139,12 @@ class DelayEncoder(LawEncoder):
     _checks_as_it_writes = False
 
     @abstractmethod
-    def _delays(self, rows: Frames) -> Frames:
+    def _delays(self, rows: ArrayOrTensor) -> ArrayOrTensor:
         """For float32 `(B, N)`, the steps up to and including each first spike; 0 for never."""
 
     def _direct(
         self,
-        frames: Frames,
+        frames: ArrayOrTensor,
         keys: Keys,
         steps: range,
         dtype: torch.dtype,

@@ -38,8 +38,12 @@ class BurstEncoder(LawEncoder):
         for name in ("min_interval", "max_interval"):
             if getattr(self, name) is not None:
                 set_fields(self, **{name: real_number(name, getattr(self, name), above=0)})
-        most, shortest, span = int(self._law.gain), self._law.gap, self._law.span
-        if span < 0:
+        most, shortest, spread_steps = (
+            int(self._law.input_scale),
+            self._law.pause_steps,
+            self._law.spread_steps,
+        )
+        if spread_steps < 0:
             raise ValueError(
                 f"max_interval must be at least min_interval, {shortest * self.dt:g} ms, "
                 f"got {self.max_interval:g}."
@@ -47,7 +51,7 @@ class BurstEncoder(LawEncoder):
         needed = (most - 1) * shortest + 1
         if needed <= self.steps:  # the faintest input with each count has the widest intervals
             gaps = np.arange(most)
-            needed = int((gaps * (shortest + span - span * gaps // most)).max()) + 1
+            needed = int((gaps * (shortest + spread_steps - spread_steps * gaps // most)).max()) + 1
         if needed > self.steps:
             raise ValueError(
                 f"A burst would need time={needed * self.dt:g} ms, but time is {self.time:g}. "
@@ -62,20 +66,20 @@ class BurstEncoder(LawEncoder):
             longest = max(shortest, (self.steps - 1) // max(most - 1, 1))
         else:
             longest = whole_steps("max_interval", self.max_interval, self.dt)
-        return Law("burst", float(most), gap=shortest, span=longest - shortest)
+        return Law("burst", float(most), pause_steps=shortest, spread_steps=longest - shortest)
 
     def decode(self, spikes: Any) -> torch.Tensor:
         """The input `(B, ...)` that fits the count and interval of each burst in `(B, T, ...)`."""
         fired = self._trains(spikes) != 0
-        _, most, shortest, span = self._law
+        _, most, shortest, spread_steps = self._law
         count = fired.sum(1, dtype=torch.float32)
         low, high = (count - 1) / most, count / most
-        if span:
+        if spread_steps:
             first, last = fired.max(1).indices, self.steps - 1 - fired.flip(1).max(1).indices
-            closer = shortest + span - (last - first) / (count - 1).clamp(min=1)
+            closer = shortest + spread_steps - (last - first) / (count - 1).clamp(min=1)
             timed = count > 1
             low, high = (
-                torch.where(timed, (closer / span).clamp(low, high), low),
-                torch.where(timed, ((closer + 1) / span).clamp(low, high), high),
+                torch.where(timed, (closer / spread_steps).clamp(low, high), low),
+                torch.where(timed, ((closer + 1) / spread_steps).clamp(low, high), high),
             )
         return ((low + high) / 2).clamp(0, 1).float()

@@ -9,7 +9,7 @@ import torch
 
 from spikeenv.encoders._analog import NullEncoder
 from spikeenv.encoders._encoder import Encoder
-from spikeenv.encoders._inputs import CPU, Frames, Keys, to_device
+from spikeenv.encoders._inputs import CPU, ArrayOrTensor, Keys, to_device
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class CallableEncoder(Encoder):
 
     def _spikes(
         self,
-        frames: Frames,
+        frames: ArrayOrTensor,
         keys: Keys,
         steps: range,
         dtype: torch.dtype,

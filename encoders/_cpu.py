@@ -267,15 +267,15 @@ def _writer(rule: str, setup: Any, step: Any, shared: Any = _stream_words) -> Ca
         time_first: bool,
         start: int,
         length: int,
-        gain: float,
-        gap: int,
-        span: int,
+        input_scale: float,
+        pause_steps: int,
+        spread_steps: int,
     ) -> bool:
         """Write the spikes of `values[first:last]`, for flat `values` (B, N) and `out`.
 
         Gives up and returns False at an intensity outside [0, 1].
         """
-        law = (f32(gain), i32(gap), i32(span))
+        law = (f32(input_scale), i32(pause_steps), i32(spread_steps))
         high, low = out.dtype.type(one), out.dtype.type(0)
         neurons = len(values) // len(keys)
         stride = len(values) if time_first else neurons

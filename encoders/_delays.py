@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikeenv.encoders._inputs import Array, Frames
+from spikeenv.encoders._inputs import Array, ArrayOrTensor
 from spikeenv.encoders._jit import kernel
 
 f32, u64 = np.float32, np.uint64
 _SORTED_AT_ONCE = 2**13  # values; bounds the temporary array of a batch
 
 
-def linear(rows: Frames, steps: int) -> Frames:
+def linear(rows: ArrayOrTensor, steps: int) -> ArrayOrTensor:
     """From 1 for input 1, evenly up to `steps` for the faintest."""
     if isinstance(rows, torch.Tensor):
         return (((1 - rows) * (steps - 1)).round() + 1) * (rows > 0)
@@ -35,7 +35,7 @@ def _linear(values: Any, steps: int, delays: Any) -> None:
         delays[i] = delay if values[i] > f32(0) else f32(0)
 
 
-def from_table(rows: Frames, table: Array) -> Frames:
+def from_table(rows: ArrayOrTensor, table: Array) -> ArrayOrTensor:
     """1 for a value that reaches all of the rising `table`, and 1 more for each entry it misses."""
     if isinstance(rows, torch.Tensor):
         reached = torch.searchsorted(_kept_on(rows.device, table.tobytes()), rows, right=True)
@@ -69,7 +69,7 @@ def _from_table(values: Any, table: Any, delays: Any) -> None:
             delays[u64(first + i)] = (len(table) - np.int64(reached[i])) * fires
 
 
-def by_rank(rows: Frames, steps: int) -> Frames:
+def by_rank(rows: ArrayOrTensor, steps: int) -> ArrayOrTensor:
     """1 + floor(k * steps / D) for the value with k greater ones among a row's D distinct ones."""
     if isinstance(rows, torch.Tensor):
         ordered, places = rows.sort(descending=True)

@@ -11,7 +11,7 @@ import torch
 
 from spikeenv.encoders import _inputs
 from spikeenv.encoders._arguments import flag, real_number, set_fields
-from spikeenv.encoders._inputs import CPU, FLOAT32, MAX_STEPS, STORAGE, Frames, Keys
+from spikeenv.encoders._inputs import CPU, FLOAT32, MAX_STEPS, STORAGE, ArrayOrTensor, Keys
 from spikeenv.encoders._limits import DEFAULT_LIMIT_BYTES, check_size
 
 
@@ -78,7 +78,7 @@ class Encoder(ABC):
             seed = _inputs.as_key("seed", seed)
         return self._alone(_inputs.as_frames(x, self._reads_as(dtype)), seed, dtype)
 
-    def _alone(self, frame: Frames, key: int, dtype: torch.dtype) -> torch.Tensor:
+    def _alone(self, frame: ArrayOrTensor, key: int, dtype: torch.dtype) -> torch.Tensor:
         return self.encode(frame[None], [key], dtype=dtype)[0]
 
     def encode(
@@ -134,7 +134,7 @@ class Encoder(ABC):
 
     def _spikes(
         self,
-        frames: Frames,
+        frames: ArrayOrTensor,
         keys: Keys,
         steps: range,
         dtype: torch.dtype,

@@ -15,7 +15,7 @@ from spikeenv.encoders._cpu import all_within_unit_range
 Array: TypeAlias = npt.NDArray[Any]
 Keys: TypeAlias = npt.NDArray[np.int64]
 # Host data is a C-contiguous NumPy array, whose calls cost least; device data is a tensor.
-Frames: TypeAlias = Array | torch.Tensor
+ArrayOrTensor: TypeAlias = Array | torch.Tensor
 
 CPU = torch.device("cpu")
 MAX_KEY = 2**63 - 1
@@ -36,7 +36,7 @@ STORAGE: dict[torch.dtype, tuple[np.dtype[Any], int]] = {
 }
 
 
-def as_frames(frames: Any, dtype: torch.dtype = torch.float32) -> Frames:
+def as_frames(frames: Any, dtype: torch.dtype = torch.float32) -> ArrayOrTensor:
     """`frames` as contiguous floats, where they are. The result may share the caller's memory."""
     if isinstance(frames, torch.Tensor):
         if frames.dtype is dtype and frames.is_cpu and not frames.requires_grad:
@@ -113,7 +113,7 @@ def as_device(device: Any) -> torch.device:
     return CPU if named.type == "cpu" else named
 
 
-def batch_error(frames: Frames, keys: Keys) -> ValueError:
+def batch_error(frames: ArrayOrTensor, keys: Keys) -> ValueError:
     return ValueError(
         f"Encoding needs frames (B, ...) and B keys, got frames {tuple(frames.shape)} and "
         f"{len(keys)} key(s). For a single frame, call encoder(frame, seed=key)."
@@ -125,7 +125,7 @@ def check_dtype(dtype: object) -> None:
         raise TypeError(f"dtype must be one of {', '.join(map(str, STORAGE))}, got {dtype!r}.")
 
 
-def check_range(frames: Frames, encoder: object) -> None:
+def check_range(frames: ArrayOrTensor, encoder: object) -> None:
     """Refuse NaN and values outside [0, 1]. For frames on a device, this waits for the device."""
     if isinstance(frames, ndarray):
         if all_within_unit_range(frames.ravel()):
@@ -135,7 +135,7 @@ def check_range(frames: Frames, encoder: object) -> None:
     raise range_error(frames, encoder)
 
 
-def range_error(frames: Frames, encoder: object) -> ValueError:
+def range_error(frames: ArrayOrTensor, encoder: object) -> ValueError:
     numbers = frames[frames == frames]
     seen = ["NaN"] if len(numbers) < math.prod(frames.shape) else []
     mend = "Find where the NaN arises, or replace it with nan_to_num."
@@ -151,7 +151,7 @@ def range_error(frames: Frames, encoder: object) -> ValueError:
     return ValueError(f"{name} needs input in [0, 1], got {' and '.join(seen)}. {mend}")
 
 
-def to_device(data: Frames, device: torch.device) -> torch.Tensor:
+def to_device(data: ArrayOrTensor, device: torch.device) -> torch.Tensor:
     """`data` as a tensor on `device`, without making the host wait for a CUDA card.
 
     An array is copied, so the caller may change it at once.

@@ -10,14 +10,14 @@ import torch
 from spikeenv.encoders import _delays
 from spikeenv.encoders._arguments import one_of, real_number, set_fields
 from spikeenv.encoders._builtin import DelayEncoder
-from spikeenv.encoders._inputs import MAX_STEPS, Array, Frames
+from spikeenv.encoders._inputs import MAX_STEPS, Array, ArrayOrTensor
 from spikeenv.encoders._law import Law
 
 
 class _OneSpikeEncoder(DelayEncoder):
     @cached_property
     def _law(self) -> Law:
-        return Law("delay", gap=MAX_STEPS)  # a second spike would fall after any window
+        return Law("delay", pause_steps=MAX_STEPS)  # a second spike would fall after any window
 
     def _first_spikes(self, spikes: Any) -> tuple[torch.Tensor, torch.Tensor]:
         """Whether each neuron fired and at which step it first did, both `(B, ...)`."""
@@ -63,7 +63,7 @@ class LatencyEncoder(_OneSpikeEncoder):
         floor = halves[-1] if len(halves) else 0.0
         return _delays.as_table(np.append((halves[::2] - floor) / (1 - floor), 0))
 
-    def _delays(self, rows: Frames) -> Frames:
+    def _delays(self, rows: ArrayOrTensor) -> ArrayOrTensor:
         if self.curve == "log":
             return _delays.from_table(rows, self._table)
         return _delays.linear(rows, self.steps)
@@ -93,7 +93,7 @@ class RankOrderEncoder(_OneSpikeEncoder):
     order coding).
     """
 
-    def _delays(self, rows: Frames) -> Frames:
+    def _delays(self, rows: ArrayOrTensor) -> ArrayOrTensor:
         return _delays.by_rank(rows, self.steps)
 
     def decode(self, spikes: Any) -> torch.Tensor:

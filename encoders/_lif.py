@@ -10,7 +10,7 @@ from spikeenv.encoders import _delays
 from spikeenv.encoders._arguments import real_number, set_fields
 from spikeenv.encoders._builtin import DelayEncoder
 from spikeenv.encoders._encoder import whole_steps
-from spikeenv.encoders._inputs import Array, Frames
+from spikeenv.encoders._inputs import Array, ArrayOrTensor
 from spikeenv.encoders._law import Law
 
 
@@ -48,7 +48,7 @@ class LIFEncoder(DelayEncoder):
 
     @cached_property
     def _law(self) -> Law:
-        return Law("delay", gap=whole_steps("refractory", self.refractory, self.dt))
+        return Law("delay", pause_steps=whole_steps("refractory", self.refractory, self.dt))
 
     @cached_property
     def _table(self) -> Array:
@@ -56,7 +56,7 @@ class LIFEncoder(DelayEncoder):
         left = _delays.powers(_delays.decay(self.dt / self.tau), self.steps)
         return _delays.as_table(self.threshold / (1 - left), above=self.threshold)
 
-    def _delays(self, rows: Frames) -> Frames:
+    def _delays(self, rows: ArrayOrTensor) -> ArrayOrTensor:
         return _delays.from_table(rows, self._table)
 
     def decode(self, spikes: Any) -> torch.Tensor:
@@ -64,7 +64,9 @@ class LIFEncoder(DelayEncoder):
         fired = self._trains(spikes) != 0
         count = fired.sum(1, dtype=torch.float32)
         until_last = self.steps - fired.flip(1).max(1).indices
-        charging = ((until_last - (count - 1) * self._law.gap) / count.clamp(min=1)).clamp(min=1)
+        charging = ((until_last - (count - 1) * self._law.pause_steps) / count.clamp(min=1)).clamp(
+            min=1
+        )
         low, high = (
             (self.threshold / -torch.expm1(-steps * self.dt / self.tau)).abs().clamp(max=1)
             for steps in (charging, charging - 1)

@@ -33,7 +33,7 @@ class PhaseEncoder(LawEncoder):
 
     @cached_property
     def _law(self) -> Law:
-        return Law("phase", 2.0**self.phases, span=self.phases)
+        return Law("phase", 2.0**self.phases, spread_steps=self.phases)
 
     def decode(self, spikes: Any) -> torch.Tensor:
         """The weighted sum `(B, ...)` of each phase's mean in `(B, T, ...)`; all ones give 1."""

@@ -15,7 +15,7 @@ from spikeenv.encoders._law import Law
 class _RateEncoder(LawEncoder):
     def decode(self, spikes: Any) -> torch.Tensor:
         """The rate of `spikes`, `(B, T, ...)`, over that of input 1, clipped to 1: `(B, ...)`."""
-        return (super().decode(spikes) / self._law.gain).clamp(0, 1)
+        return (super().decode(spikes) / self._law.input_scale).clamp(0, 1)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class PoissonEncoder(_RateEncoder):
             max_rate=real_number("max_rate", self.max_rate, above=0),
             refractory=real_number("refractory", self.refractory, minimum=0),
         )
-        highest = 1000 / (self.dt * (1 + self._law.gap))
+        highest = 1000 / (self.dt * (1 + self._law.pause_steps))
         if self.max_rate > highest * (1 + 2e-7):
             raise ValueError(
                 f"max_rate must be at most 1000 / (dt + refractory) = {highest:.10g} Hz, got "
@@ -74,7 +74,7 @@ class PoissonEncoder(_RateEncoder):
     def _law(self) -> Law:
         dead = whole_steps("refractory", self.refractory, self.dt)
         chance = min(self.max_rate * self.dt / 1000, 1 / (1 + dead))
-        return Law("refractory" if dead else "random", chance, gap=dead)
+        return Law("refractory" if dead else "random", chance, pause_steps=dead)
 
 
 @dataclass(frozen=True)

@@ -45,12 +45,12 @@ def draws(keys: Tensor, steps: range, neurons: int) -> Iterator[Tensor]:
 
 
 def _random(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Tensor]:
-    chance = (x * law.gain * _ONE).ceil().long()
+    chance = (x * law.input_scale * _ONE).ceil().long()
     return (draw < chance for draw in draws(keys, steps, x.shape[1]))
 
 
 def _refractory(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Tensor]:
-    chance, dead = (x * law.gain * _ONE).ceil().long(), law.gap
+    chance, dead = (x * law.input_scale * _ONE).ceil().long(), law.pause_steps
     # A neuron is awake for 1 - p * dead of the time, and must make up for the rest then.
     hazard = chance * _ONE // torch.maximum(_ONE - chance * dead, chance)
     # The draw of step -1 puts a spike on each of the steps -1, ..., -dead with chance p.
@@ -64,26 +64,26 @@ def _refractory(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Ten
 
 
 def _regular(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Tensor]:
-    charge = (x * law.gain * 2**30).long()
+    charge = (x * law.input_scale * 2**30).long()
     # Rounded up by float32's error, or 0.01, which is stored a little low, would miss step 100.
     charge = (charge + (charge >> 23) + 2).clamp(max=2**30)
     return ((t + 1) * charge >> 30 > t * charge >> 30 for t in steps)
 
 
 def _phase(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Tensor]:
-    level = (x * law.gain).long().clamp(max=2**law.span - 1)
-    return (level >> (law.span - 1 - t % law.span) & 1 == 1 for t in steps)
+    level = (x * law.input_scale).long().clamp(max=2**law.spread_steps - 1)
+    return (level >> (law.spread_steps - 1 - t % law.spread_steps) & 1 == 1 for t in steps)
 
 
 def _burst(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Tensor]:
-    interval = law.gap + law.span - (x * law.span).long()
-    end = (x * law.gain).ceil().long() * interval
+    interval = law.pause_steps + law.spread_steps - (x * law.spread_steps).long()
+    end = (x * law.input_scale).ceil().long() * interval
     return ((t % interval == 0) & (t < end) for t in steps)
 
 
 def _delay(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Tensor]:
     delay = x.long()
-    interval = delay.clamp(min=1) + law.gap
+    interval = delay.clamp(min=1) + law.pause_steps
     return (t % interval == delay - 1 for t in steps)
 
 

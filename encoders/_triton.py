@@ -48,7 +48,7 @@ def _ceil(x):
 
 
 # Triton would otherwise compile anew, with a constant, whenever one of these is 1.
-@triton.jit(do_not_specialize=["start", "stop", "gap", "span"])
+@triton.jit(do_not_specialize=["start", "stop", "pause_steps", "spread_steps"])
 def spike_kernel(
     values,
     keys,
@@ -58,9 +58,9 @@ def spike_kernel(
     step_stride,
     start,
     stop,
-    gain,
-    gap,
-    span,
+    input_scale,
+    pause_steps,
+    spread_steps,
     RULE: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
@@ -74,24 +74,24 @@ def spike_kernel(
     if RULE == "random" or RULE == "refractory":
         k0, k1 = _key_words(tl.load(keys + frame))
         words = _mix(_mix(neuron.to(tl.uint32) ^ k0) + k1)
-        chance = _ceil(x * gain * 16777216.0)
+        chance = _ceil(x * input_scale * 16777216.0)
     if RULE == "refractory":
         wide = chance.to(tl.int64)
-        hazard = ((wide << 24) // tl.maximum(16777216 - wide * gap, wide)).to(tl.int32)
+        hazard = ((wide << 24) // tl.maximum(16777216 - wide * pause_steps, wide)).to(tl.int32)
         t = tl.full((), 0, tl.int32)  # the state at `start` is known only by running from step 0
-        ready = gap - _draw(words, t - 1, k0, k1) // tl.maximum(chance, 1)
+        ready = pause_steps - _draw(words, t - 1, k0, k1) // tl.maximum(chance, 1)
     if RULE == "regular":
-        charge = (x * gain * 1073741824.0).to(tl.int32)
+        charge = (x * input_scale * 1073741824.0).to(tl.int32)
         charge = tl.minimum(charge + (charge >> 23) + 2, 1 << 30)
     if RULE == "phase":
-        level = tl.minimum((x * gain).to(tl.int32), (1 << span) - 1)
+        level = tl.minimum((x * input_scale).to(tl.int32), (1 << spread_steps) - 1)
     if RULE == "burst":
-        interval = gap + span - (x * span.to(tl.float32)).to(tl.int32)
-        end = _ceil(x * gain) * interval
+        interval = pause_steps + spread_steps - (x * spread_steps.to(tl.float32)).to(tl.int32)
+        end = _ceil(x * input_scale) * interval
         due = (start + interval - 1) // interval * interval
     if RULE == "delay":
         delay = x.to(tl.int32)
-        interval = tl.maximum(delay, 1) + gap
+        interval = tl.maximum(delay, 1) + pause_steps
         end = tl.where(delay > 0, stop, 0)
         due = delay - 1 + (start - delay + interval) // interval * interval
 
@@ -101,12 +101,12 @@ def spike_kernel(
             fired = _draw(words, t, k0, k1) < chance
         elif RULE == "refractory":
             fired = (_draw(words, t, k0, k1) < hazard) & (ready <= t)
-            ready = tl.where(fired, t + gap + 1, ready)
+            ready = tl.where(fired, t + pause_steps + 1, ready)
         elif RULE == "regular":
             stored = (charge.to(tl.uint32) * t.to(tl.uint32)) & 0x3FFFFFFF
             fired = stored.to(tl.int32) + charge >= (1 << 30)
         elif RULE == "phase":
-            fired = ((level >> (span - 1 - t % span)) & 1) != 0
+            fired = ((level >> (spread_steps - 1 - t % spread_steps)) & 1) != 0
         else:
             fired = (due == t) & (t < end)
             due = tl.where(fired, due + interval, due)
@@ -131,9 +131,9 @@ def write(
         out.stride(1),
         steps.start,
         steps.stop,
-        float(np.float32(law.gain)),
-        law.gap,
-        law.span,
+        float(np.float32(law.input_scale)),
+        law.pause_steps,
+        law.spread_steps,
         RULE=law.rule,
         BLOCK=BLOCK,
         enable_fp_fusion=False,

@@ -17,7 +17,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._spikes.layouts import Layout, as_trains, batch_first, one_train
 from spikeenv.encoders._arguments import real_number, whole_number
 from spikeenv.encoders._inputs import check_dtype
@@ -130,14 +130,14 @@ def _rows_and_train(shape: Sequence[Any], layout: Layout) -> tuple[int, tuple[in
     return rows, (steps, *[1] * (3 - len(neurons)), *neurons)
 
 
-def _step_times(steps: int, dt: float, start_us: int) -> Frame:
+def _step_times(steps: int, dt: float, start_us: int) -> Array:
     """The µs at which each step begins, and last at which the train ends."""
     microseconds = 1000 * real_number("dt", dt, minimum=0.001, maximum=1e9)
-    offsets: Frame = np.rint(np.arange(steps + 1) * microseconds).astype(np.int64)
+    offsets: Array = np.rint(np.arange(steps + 1) * microseconds).astype(np.int64)
     return offsets + whole_number("start_us", start_us)
 
 
-def _polarities(polarities: Sequence[int] | None, channels: int) -> Frame:
+def _polarities(polarities: Sequence[int] | None, channels: int) -> Array:
     if polarities is None:
         return np.arange(channels)
     values = np.asarray(polarities)
@@ -149,7 +149,7 @@ def _polarities(polarities: Sequence[int] | None, channels: int) -> Frame:
     return values.astype(np.int64)
 
 
-def _check_within(name: str, values: Frame, low: int, high: int, mend: str) -> None:
+def _check_within(name: str, values: Array, low: int, high: int, mend: str) -> None:
     if not ((values >= low) & (values < high)).all():
         raise ValueError(
             f"The events have {name} from {values.min()} to {values.max()}, but the train holds "

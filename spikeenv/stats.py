@@ -12,7 +12,7 @@ import numpy as np
 from skimage.metrics import structural_similarity
 
 from spikeenv._analysis.probe import linear_probe
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._spikes.layouts import (
     Layout,
     as_fired,
@@ -43,38 +43,38 @@ __all__ = [
 _SSIM_WINDOW = 7
 
 
-def spike_count(spikes: Any, layout: Layout) -> Frame:
+def spike_count(spikes: Any, layout: Layout) -> Array:
     """Each neuron's number of spikes, `(B, ...)`."""
-    counts: Frame = as_fired(spikes, layout).sum(1, dtype=np.int32)  # twice as fast as int64
+    counts: Array = as_fired(spikes, layout).sum(1, dtype=np.int32)  # twice as fast as int64
     return counts.astype(np.int64)
 
 
-def rate(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Frame:
+def rate(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Array:
     """Each neuron's firing rate over the window, in Hz, `(B, ...)`."""
     fired = as_fired(spikes, layout)
-    rates: Frame = spike_count(fired, "BT") * (1000 / (fired.shape[1] * _step(dt)))
+    rates: Array = spike_count(fired, "BT") * (1000 / (fired.shape[1] * _step(dt)))
     return rates
 
 
-def population_rate(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Frame:
+def population_rate(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Array:
     """The mean rate of all neurons at each time step, in Hz, `(B, T)`."""
-    rates: Frame = _flat(as_fired(spikes, layout)).mean(2) * (1000 / _step(dt))
+    rates: Array = _flat(as_fired(spikes, layout)).mean(2) * (1000 / _step(dt))
     return rates
 
 
-def sparsity(spikes: Any, layout: Layout) -> Frame:
+def sparsity(spikes: Any, layout: Layout) -> Array:
     """The share of neurons that stay silent through the whole window, `(B,)`."""
-    silent: Frame = 1 - _flat(as_fired(spikes, layout)).any(1).mean(1)
+    silent: Array = 1 - _flat(as_fired(spikes, layout)).any(1).mean(1)
     return silent
 
 
-def first_spike_time(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Frame:
+def first_spike_time(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Array:
     """When each neuron first fires, in ms, `(B, ...)`. Step 0 is 0 ms; NaN if it never does."""
     fired = as_fired(spikes, layout)
     return np.where(fired.any(1), fired.argmax(1) * _step(dt), np.nan)
 
 
-def fano_factor(spikes: Any, layout: Layout) -> Frame:
+def fano_factor(spikes: Any, layout: Layout) -> Array:
     """Each neuron's count variance over its mean count, `(...)`; NaN if it never fires.
 
     The B trains are taken as trials: the same frame under different keys. A Poisson process gives
@@ -88,12 +88,12 @@ def fano_factor(spikes: Any, layout: Layout) -> Frame:
     return fano_of_counts(counts)
 
 
-def intervals(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Frame:
+def intervals(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Array:
     """Every time between two successive spikes of one neuron, in ms, in one flat array."""
     return _gaps(as_fired(spikes, layout))[1] * _step(dt)
 
 
-def interval_cv(spikes: Any, layout: Layout) -> Frame:
+def interval_cv(spikes: Any, layout: Layout) -> Array:
     """Each neuron's standard deviation of intervals over their mean, `(B, ...)`.
 
     A clock gives 0 and a coin with chance p gives sqrt(1 - p), though a window that holds few
@@ -113,7 +113,7 @@ def interval_cv(spikes: Any, layout: Layout) -> Frame:
 
 def drop_spikes(
     spikes: Any, layout: Layout, probability: float, *, seed: int | None = None
-) -> Frame:
+) -> Array:
     """A copy of `spikes`, in their layout, from which each is lost with `probability`.
 
     Every non-zero value of an analog code counts as a spike.
@@ -133,7 +133,7 @@ def jitter_spikes(
     dt: float = 1.0,
     seed: int | None = None,
     merge: bool = True,
-) -> Frame:
+) -> Array:
     """Float32 `spikes`, in their layout, each moved by a Gaussian time of deviation `sigma` ms.
 
     A spike goes to the nearest step within the window. Those that land together become one; with
@@ -154,14 +154,14 @@ def jitter_spikes(
     return in_layout(moved.reshape(trains.shape), layout)
 
 
-def reconstruction_error(frames: Any, estimates: Any) -> Frame:
+def reconstruction_error(frames: Any, estimates: Any) -> Array:
     """The root mean square error `(B,)` of `estimates` of `frames`, both `(B, ...)`."""
     truth, guess = _pair(frames, estimates)
-    errors: Frame = np.sqrt(np.square(truth - guess).reshape(len(truth), -1).mean(1))
+    errors: Array = np.sqrt(np.square(truth - guess).reshape(len(truth), -1).mean(1))
     return errors
 
 
-def ssim(frames: Any, estimates: Any, *, data_range: float = 1.0) -> Frame:
+def ssim(frames: Any, estimates: Any, *, data_range: float = 1.0) -> Array:
     """The structural similarity `(B,)` of `estimates` to `frames`, both `(B, ..., H, W)`.
 
     1 is identical. It is scikit-image's, in 7x7 windows and averaged over the channels, for values
@@ -188,11 +188,11 @@ def _generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(drawn_key() if seed is None else whole_number("seed", seed))
 
 
-def _flat(trains: Frame) -> Frame:
+def _flat(trains: Array) -> Array:
     return trains.reshape(*trains.shape[:2], -1)
 
 
-def _gaps(fired: Frame) -> tuple[Frame, Frame]:
+def _gaps(fired: Array) -> tuple[Array, Array]:
     """For each interval, the flat place of its neuron in `(B, ...)` and its length in steps."""
     places = np.flatnonzero(_flat(fired).swapaxes(1, 2))
     neuron = places // fired.shape[1]
@@ -200,7 +200,7 @@ def _gaps(fired: Frame) -> tuple[Frame, Frame]:
     return neuron[1:][within_one], np.diff(places)[within_one].astype(np.float64)
 
 
-def _pair(frames: Any, estimates: Any) -> tuple[Frame, Frame]:
+def _pair(frames: Any, estimates: Any) -> tuple[Array, Array]:
     truth, guess = as_numbers("frames", frames), as_numbers("estimates", estimates)
     if truth.shape != guess.shape or not truth.ndim or not truth.size:
         raise ValueError(

@@ -13,11 +13,10 @@ from gymnasium.vector import AutoresetMode
 from matplotlib.axes import Axes
 from tqdm.auto import tqdm
 
+from spikeenv._core.aliases import Info
 from spikeenv._envs.batch.environment import BatchedEnvironment
-from spikeenv._envs.batch.ready import ReadyRows
 from spikeenv._envs.checkpoint import check_envelope
 from spikeenv._envs.policies import Policy, checked_policy, chooser, seeded_globals
-from spikeenv._frames.wrappers import Info
 from spikeenv.encoders._arguments import real_number, whole_number
 from spikeenv.plot._frames import axes_or_new
 
@@ -195,7 +194,7 @@ def _first_scores(
             finished = playing & info["_game"]
             scores[finished] = info["game"]["score"][finished]
             playing &= ~finished
-        if envs._autoreset == "hold":
+        if envs.autoreset == "hold":
             paused &= playing
     return scores
 
@@ -203,7 +202,7 @@ def _first_scores(
 def _require_scores(user: str, envs: object) -> None:
     if not isinstance(envs, BatchedEnvironment):
         raise TypeError(f"{user} needs a BatchedEnvironment, if only of one row, got {envs}.")
-    if isinstance(envs._rows, ReadyRows):
+    if not envs.reports_games:
         raise TypeError(
             f"{user} needs whole games' scores, which a ready vector env does not give. Make the "
             "BatchedEnvironment from an id, or from functions that make the envs."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spikeenv._analysis.motion import Tally
+from spikeenv._analysis.motion import MotionCounter
 from spikeenv._analysis.survey import survey
 from spikeenv._frames.atari.games import game_ids
 
@@ -15,16 +15,16 @@ LEAST_MOTION_KEPT = 0.9
 class Verdict:
     """What one game measured. `restless_steps` had a new frame though the screen stood still."""
 
-    tally: Tally
+    counter: MotionCounter
     still_steps: int = 0
     restless_steps: int = 0
 
     @property
     def faults(self) -> list[str]:
         """The criteria that are missed."""
-        kept = self.tally.motion_kept
+        kept = self.counter.motion_kept
         missed = {
-            "too dense": self.tally.density > MOST_DENSITY,
+            "too dense": self.counter.density > MOST_DENSITY,
             "loses motion": kept is not None and kept < LEAST_MOTION_KEPT,
             "changes on a still screen": self.restless_steps > 0,
         }
@@ -33,9 +33,9 @@ class Verdict:
 
 def check(game: str, seed: int = 0, preprocess: object = "binary") -> Verdict:
     """Measure `STEPS` random steps of the game with this ROM name."""
-    tally, still, restless = Tally(), 0, 0
-    for sight in survey(game_ids()[game], STEPS, seed, preprocess):
-        changed = tally.add(sight.frame, moving=sight.moving)
-        still += sight.still
-        restless += sight.still and changed
-    return Verdict(tally, still, restless)
+    counter, still, restless = MotionCounter(), 0, 0
+    for step in survey(game_ids()[game], STEPS, seed, preprocess):
+        changed = counter.add(step.frame, moving=step.moving)
+        still += step.still
+        restless += step.still and changed
+    return Verdict(counter, still, restless)

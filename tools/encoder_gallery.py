@@ -14,7 +14,7 @@ from PIL import Image
 import spikeenv
 from spikeenv import plot
 from spikeenv._analysis.compare.display import heading, row_name, written_figure
-from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.temporal import FrameDifference
 
@@ -32,7 +32,7 @@ def save(figure: Figure, name: str) -> None:
 def draw_encoders() -> None:
     with spikeenv.GymEnvironment("ALE/MsPacman-v5", preprocess="gray84") as env:
         frame = env.reset(seed=0)[1]["gym_obs"]
-    for name, kind in FAMILY.items():
+    for name, kind in ENCODERS_BY_NAME.items():
         encoder, figure = kind(TIME), Figure(figsize=(7, 2.3), layout="constrained")
         ramp, decoded = figure.subplots(1, 2, width_ratios=[2.2, 1])
         plot.raster(encoder(np.linspace(0, 1, 21), seed=0), "T", ax=ramp)

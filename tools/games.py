@@ -1,4 +1,4 @@
-"""Checks, proposes and draws the rows of spikeenv/_frames/atari/games.toml: `python -m tools.games -h`."""
+"""Checks, proposes and draws the rows of games.toml: `python -m tools.games -h`."""
 
 import argparse
 import sys
@@ -19,10 +19,10 @@ def _check(games: list[str], arguments: argparse.Namespace) -> int:
     passed = 0
     for game in games:
         verdict = check(game, arguments.seed)
-        tally = verdict.tally
+        counter = verdict.counter
         passed += not verdict.faults
-        counts = f"{tally.moving_steps:>8}{tally.kept_steps:>6}{verdict.still_steps:>7}"
-        print(f"{game:<19}{tally.density:>8.1%}{counts}  {', '.join(verdict.faults)}".rstrip())
+        counts = f"{counter.moving_steps:>8}{counter.kept_steps:>6}{verdict.still_steps:>7}"
+        print(f"{game:<19}{counter.density:>8.1%}{counts}  {', '.join(verdict.faults)}".rstrip())
     print(f"{passed} of {len(games)} games meet the criteria")
     return int(passed < len(games))
 

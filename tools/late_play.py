@@ -6,7 +6,7 @@ import ale_py
 import numpy as np
 from ale_py import roms
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv.preprocess import Stage
 
 _STRETCH = 30  # steps between the screens that are kept
@@ -14,7 +14,7 @@ _SKIP = 4
 _CHANCE_OF_NEW_ACTION = 0.2  # held actions get further than fresh ones
 
 
-def late_screens(game: str, steps: int, tries: int = 1, seed: int = 0) -> tuple[Frame, Frame]:
+def late_screens(game: str, steps: int, tries: int = 1, seed: int = 0) -> tuple[Array, Array]:
     """Pairs of screens as palette indices, `(N, 2, H, 160)`, and their palette, `(256, 3)`.
 
     Each stretch of play is tried up to `tries` times until it scores, which reaches later levels.
@@ -55,7 +55,7 @@ def _play_stretch(ale: ale_py.ALEInterface, random: np.random.Generator) -> int:
     return score
 
 
-def _give_life_back(ale: ale_py.ALEInterface, ram: Frame, lives: int) -> None:
+def _give_life_back(ale: ale_py.ALEInterface, ram: Array, lives: int) -> None:
     """Find by trial the byte of the earlier `ram` that counts the lives, and put it back."""
     state = ale.cloneState()
     for address in np.flatnonzero(ram != ale.getRAM()):
@@ -66,7 +66,7 @@ def _give_life_back(ale: ale_py.ALEInterface, ram: Frame, lives: int) -> None:
         ale.restoreState(state)
 
 
-def most_varied(pairs: Frame, count: int) -> list[int]:
+def most_varied(pairs: Array, count: int) -> list[int]:
     """The indices, in order, of the `count` pairs whose colours differ most from each other."""
     colours = np.sqrt([np.bincount(pair.ravel(), minlength=256) for pair in pairs])
     chosen = [len(pairs) - 1]
@@ -77,7 +77,7 @@ def most_varied(pairs: Frame, count: int) -> list[int]:
     return sorted(chosen)
 
 
-def joined_frame(stages: Sequence[Stage], pair: Frame) -> Frame:
+def joined_frame(stages: Sequence[Stage], pair: Array) -> Array:
     """The frame, `(1, 80, 80)`, that an env with these stages gives for a pair of screens."""
     earlier, later = pair[:, None]
     for stage in stages:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from spikeenv._analysis.survey import survey
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._frames.atari.games import binary_stages, game_ids, table
 from tools.late_play import joined_frame, late_screens, most_varied
 
@@ -34,15 +34,15 @@ def gallery(games: Sequence[str], seed: int) -> Image.Image:
     """One frame of each game, busier than most: the very fullest are flashes."""
     tiles = []
     for game in games:
-        sights = list(survey(game_ids()[game], 300, seed, "binary"))[100:]
-        frames = [sight.frame for sight in sights if sight.moving] or [sights[-1].frame]
+        steps = list(survey(game_ids()[game], 300, seed, "binary"))[100:]
+        frames = [step.frame for step in steps if step.moving] or [steps[-1].frame]
         frames.sort(key=np.count_nonzero)
         name = game_ids()[game].removeprefix("ALE/").removesuffix("-v5")
         tiles.append((name[:14], _white_on_black(frames[len(frames) * 2 // 3])))
     return _grid(tiles, columns=13).quantize(4)
 
 
-def _white_on_black(frame: Frame) -> Image.Image:
+def _white_on_black(frame: Array) -> Image.Image:
     return Image.fromarray((frame[0] * 255).astype(np.uint8))
 
 

@@ -4,14 +4,14 @@ import json
 
 import numpy as np
 
-from spikeenv._analysis.motion import Tally, edge_map, moved
+from spikeenv._analysis.motion import MotionCounter, edge_map, moved
 from spikeenv._analysis.survey import survey
-from spikeenv._core.spaces import Frame
-from spikeenv._frames.atari.games import Row, game_ids, row_stages
+from spikeenv._core.aliases import Array
+from spikeenv._frames.atari.games import GameEntry, game_ids, row_stages
 from tools.check import STEPS, Verdict
 from tools.late_play import joined_frame, late_screens
 
-_READINGS: list[Row] = [
+_READINGS: list[GameEntry] = [
     {"rule": "row"},
     {"rule": "frame"},
     {"rule": "frame", "scenery_share": 0.03},
@@ -21,7 +21,7 @@ _TALLEST_DIGITS = 22  # rows
 _MARGIN = 2  # rows
 
 
-def propose(game: str, late_steps: int, seed: int = 0) -> Row:
+def propose(game: str, late_steps: int, seed: int = 0) -> GameEntry:
     """The sparsest reading of the playfield that meets the criteria, or else the nearest."""
     early = _early_screens(game, seed)
     late, _ = late_screens(game, late_steps, seed=seed)
@@ -30,7 +30,7 @@ def propose(game: str, late_steps: int, seed: int = 0) -> Row:
     return min(rows, key=lambda row: _rank(row, early))
 
 
-def playfield(pairs: Frame) -> list[int]:
+def playfield(pairs: Array) -> list[int]:
     """The box around all that moves in `(N, 2, H, 160)`, less the score displays.
 
     A score is a thin band of change in the top or bottom sixth of the screen.
@@ -49,22 +49,22 @@ def playfield(pairs: Frame) -> list[int]:
     return [top, bottom, left, 160]
 
 
-def as_toml(game: str, row: Row) -> str:
+def as_toml(game: str, row: GameEntry) -> str:
     """The row as a line of games.toml."""
     fields = ", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())
     return f"{game} = {{ {fields} }}"
 
 
-def _early_screens(game: str, seed: int) -> Frame:
+def _early_screens(game: str, seed: int) -> Array:
     """The pairs of palette screens of the steps that the check plays, `(N, 2, H, 160)`."""
-    sights = survey(game_ids()[game], STEPS, seed, "binary")
-    return np.array([np.concatenate(sight.env._frames._reading) for sight in sights])
+    steps = survey(game_ids()[game], STEPS, seed, "binary")
+    return np.array([np.concatenate(step.env._frames._reading) for step in steps])
 
 
-def _rank(row: Row, pairs: Frame) -> tuple[int, float]:
-    stages, tally = row_stages(row), Tally()
+def _rank(row: GameEntry, pairs: Array) -> tuple[int, float]:
+    stages, counter = row_stages(row), MotionCounter()
     edges = [edge_map(pair[:, None]) for pair in pairs]
     for step, pair in enumerate(pairs):
         moving = step > 0 and moved(edges[step], edges[step - 1])
-        tally.add(joined_frame(stages, pair), moving=moving)
-    return len(Verdict(tally).faults), tally.density
+        counter.add(joined_frame(stages, pair), moving=moving)
+    return len(Verdict(counter).faults), counter.density

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 
 MOVING_PIXELS = 8
 
 
-def edge_map(screens: Sequence[Frame]) -> Frame:
+def edge_map(screens: Sequence[Array]) -> Array:
     """Where any of the `(C, H, W)` screens changes colour, in the middle half of the rows.
 
     Joining a step's last two screens keeps flicker out of the map, and edges ignore recolouring.
@@ -25,12 +25,12 @@ def edge_map(screens: Sequence[Frame]) -> Frame:
     return edges
 
 
-def moved(edges: Frame, earlier: Frame) -> bool:
+def moved(edges: Array, earlier: Array) -> bool:
     """Whether something moved between two steps, given their edge maps."""
     return bool(np.count_nonzero(edges != earlier) >= MOVING_PIXELS)
 
 
-class Tally:
+class MotionCounter:
     """The density and the motion kept of one stream of frames, fed a step at a time."""
 
     def __init__(self) -> None:
@@ -38,9 +38,9 @@ class Tally:
         self.moving_steps = 0
         self.kept_steps = 0
         self._density_sum = 0.0
-        self._last: Frame | None = None
+        self._last: Array | None = None
 
-    def add(self, frame: Frame, *, moving: bool) -> bool:
+    def add(self, frame: Array, *, moving: bool) -> bool:
         """Count a frame, and return whether it differs from the one before."""
         changed = self._last is not None and not np.array_equal(frame, self._last)
         self.steps += 1

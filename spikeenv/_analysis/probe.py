@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import Frame
 from spikeenv._spikes.layouts import as_numbers
 
 FEWEST_EPISODES = 3
@@ -16,7 +16,7 @@ _PENALTIES = np.array([1e9, *np.logspace(1, -6, 15)])
 _NEARLY = 1.02
 
 
-def linear_probe(features: Any, labels: Any, episode_ids: Any) -> Frame:
+def linear_probe(features: Any, labels: Any, episode_ids: Any) -> Array:
     """The R² `(K,)` of ridge regression from `features` `(N, ...)` to `labels` `(N, K)` or `(N,)`.
 
     `episode_ids`, `(N,)`, says which episode each row is from. Neighbouring frames are near copies,
@@ -61,11 +61,11 @@ def linear_probe(features: Any, labels: Any, episode_ids: Any) -> Frame:
         guesses = (before[:, fold == k] + after[:, fold == k]) / 2
         predicted[fold == k] = np.take_along_axis(guesses, best[None, None], 0)[0]
     missed = np.square(predicted - targets).mean(0)
-    r2: Frame = 1 - missed / np.where(np.ptp(targets, axis=0) > 0, targets.var(0), np.nan)
+    r2: Array = 1 - missed / np.where(np.ptp(targets, axis=0) > 0, targets.var(0), np.nan)
     return r2
 
 
-def _ridge_path(inputs: Frame, targets: Frame, fit: Frame) -> Frame:
+def _ridge_path(inputs: Array, targets: Array, fit: Array) -> Array:
     """Every row's prediction under each penalty, `(penalties, N, K)`, from the rows in `fit`."""
     # In torch, whose threads can be limited; NumPy's spin, and crawl on a busy machine.
     shifted, mean = inputs - inputs[fit].mean(0), targets[fit].mean(0)
@@ -76,5 +76,5 @@ def _ridge_path(inputs: Frame, targets: Frame, fit: Frame) -> Frame:
     penalties = _PENALTIES * (values.numpy().max(initial=0) or 1)
     weights = vectors @ torch.hstack([along / (values + p)[:, None] for p in penalties])
     guesses = (centred @ (x.T @ weights if wide else weights)).numpy()
-    path: Frame = guesses.reshape(len(inputs), len(penalties), -1).swapaxes(0, 1) + mean
+    path: Array = guesses.reshape(len(inputs), len(penalties), -1).swapaxes(0, 1) + mean
     return path

@@ -8,29 +8,31 @@ from typing import Any
 from gymnasium.utils.env_checker import data_equivalence
 
 from spikeenv._analysis.motion import edge_map, moved
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._envs.rollout import play
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._frames.ids import make_env
 
 
 @dataclass(frozen=True)
-class Sight:
+class SurveyStep:
     """One observation. A reset is neither `moving` nor `still`."""
 
     env: GymEnvironment  # still at this observation, until the next is asked for
-    frame: Frame
-    screens: tuple[Frame, ...]  # Atari's last two emulator frames, RGB (3, H, W); else empty
+    frame: Array
+    screens: tuple[Array, ...]  # Atari's last two emulator frames, RGB (3, H, W); else empty
     moving: bool
     still: bool
 
 
-def survey(env_id: str, steps: int, seed: int = 0, preprocess: Any = "auto") -> Iterator[Sight]:
+def survey(
+    env_id: str, steps: int, seed: int = 0, preprocess: Any = "auto"
+) -> Iterator[SurveyStep]:
     """The first observation and `steps` more, over as many episodes as that takes.
 
     On Atari, motion is judged from the screens' edges. Elsewhere it is any change of observation.
     """
-    screens: deque[Frame] = deque(maxlen=2)
+    screens: deque[Array] = deque(maxlen=2)
     base = make_env(env_id, None, {})
     is_atari = hasattr(base.unwrapped, "ale")
     watching: dict[str, Any] = {"on_frame": screens.append} if is_atari else {"keep_raw": True}
@@ -53,4 +55,4 @@ def survey(env_id: str, steps: int, seed: int = 0, preprocess: Any = "auto") -> 
                 still = not first and data_equivalence(info["raw_obs"], earlier, exact=True)
                 moving = not first and not still
                 earlier = info["raw_obs"]
-            yield Sight(env, info["gym_obs"], pair, moving, still)
+            yield SurveyStep(env, info["gym_obs"], pair, moving, still)

@@ -8,12 +8,12 @@ from typing import Any
 
 from matplotlib.backend_bases import FigureCanvasBase
 
-from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import one_of, whole_number
 from spikeenv.preprocess import Rescale
 
-_BY_WORD = {name.lower(): kind for name, kind in FAMILY.items()}
+_BY_WORD = {name.lower(): kind for name, kind in ENCODERS_BY_NAME.items()}
 
 
 def add_env_options(

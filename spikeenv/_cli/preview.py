@@ -7,10 +7,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from spikeenv._analysis.motion import Tally
+from spikeenv._analysis.motion import MotionCounter
 from spikeenv._analysis.survey import survey
 from spikeenv._cli._options import check_picture
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._frames import draw_frame, panel_width, shown_range
 from spikeenv.plot._stages import drawable_stages, in_colour
@@ -30,23 +30,23 @@ def run(arguments: argparse.Namespace) -> None:
     seed = whole_number("--seed", arguments.seed)
     check_picture(arguments.output)
 
-    tallies: defaultdict[int, Tally] = defaultdict(Tally)
-    shown: list[tuple[str, Frame]] = []
-    sights = survey(arguments.id, steps, seed, arguments.preprocess)
-    for sight in tqdm(sights, total=steps + 1, unit="step", leave=False, delay=2, disable=None):
-        stages = drawable_stages(sight.env)
+    counters: defaultdict[int, MotionCounter] = defaultdict(MotionCounter)
+    shown: list[tuple[str, Array]] = []
+    played = survey(arguments.id, steps, seed, arguments.preprocess)
+    for step in tqdm(played, total=steps + 1, unit="step", leave=False, delay=2, disable=None):
+        stages = drawable_stages(step.env)
         for place, (_, frame) in enumerate(stages):
-            tallies[place].add(frame, moving=sight.moving)
-        if sight.moving or not shown:  # the last moment with something going on
-            shown, screens = stages, sight.screens
+            counters[place].add(frame, moving=step.moving)
+        if step.moving or not shown:  # the last moment with something going on
+            shown, screens = stages, step.screens
 
     rows = [
-        (label, "x".join(map(str, frame.shape)), f"{tally.density:.1%}", _kept(tally))
-        for (label, frame), tally in zip(shown, tallies.values(), strict=True)
+        (label, "x".join(map(str, frame.shape)), f"{counter.density:.1%}", _kept(counter))
+        for (label, frame), counter in zip(shown, counters.values(), strict=True)
     ]
     title = (
         f"{arguments.id}, preprocess={arguments.preprocess!r}: "
-        f"something moved in {tallies[0].moving_steps} of {steps} steps"
+        f"something moved in {counters[0].moving_steps} of {steps} steps"
     )
     captions = ["{} {}\ndensity {}\nmotion kept {}".format(*row) for row in rows]
     pictures = in_colour(shown, screens[-1] if screens else None)
@@ -57,11 +57,11 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"wrote {arguments.output}")
 
 
-def _kept(tally: Tally) -> str:
-    return "-" if tally.motion_kept is None else f"{tally.motion_kept:.1%}"
+def _kept(counter: MotionCounter) -> str:
+    return "-" if counter.motion_kept is None else f"{counter.motion_kept:.1%}"
 
 
-def _figure(title: str, captions: list[str], frames: list[Frame]) -> Figure:
+def _figure(title: str, captions: list[str], frames: list[Array]) -> Figure:
     widths = [max(panel_width(frame), 1.9) for frame in frames]
     figure = Figure(figsize=(max(sum(widths), 7), 3.3), layout="constrained")
     figure.suptitle(title, fontsize=10, parse_math=False)

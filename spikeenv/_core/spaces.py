@@ -1,13 +1,13 @@
 """Box spaces that cost no memory and can declare the few values their frames take."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-Frame: TypeAlias = NDArray[Any]
+from spikeenv._core.aliases import Array
 
 BINARY = np.array([0, 1], np.float32)
 # Some envs declare the largest float32 where they mean no bound.
@@ -29,7 +29,7 @@ class FrameSpace(Box):
         high: ArrayLike,
         shape: tuple[int, ...],
         dtype: DTypeLike = np.float32,
-        levels: Frame | None = None,
+        levels: Array | None = None,
     ) -> None:
         kind: Any = np.dtype(dtype)
         super().__init__(0, 1, (1,), kind)
@@ -45,14 +45,14 @@ class FrameSpace(Box):
         return type(self), arguments, {"_np_random": self._np_random}
 
 
-def _compact(bound: ArrayLike) -> Frame:
+def _compact(bound: ArrayLike) -> Array:
     """The smallest array that broadcasts back to `bound`, found without reading a view whole."""
     array = np.asarray(bound)
     array = np.asarray(array[tuple(slice(None if step else 1) for step in array.strides)])
     return np.asarray(array.flat[0]) if (array == array.flat[0]).all() else array
 
 
-def levels_of(space: Box) -> Frame | None:
+def levels_of(space: Box) -> Array | None:
     """The at most 256 values that `space` declares, as float32; None if it declares no such set."""
     if np.issubdtype(space.dtype, np.floating):
         return getattr(space, "levels", None)
@@ -77,12 +77,12 @@ def within_unit(space: Box) -> bool:
     return low >= 0 and high <= 1
 
 
-def bounds_of(space: Box) -> tuple[Frame, Frame]:
+def bounds_of(space: Box) -> tuple[Array, Array]:
     """Compact float64 bounds that broadcast to the shape; infinite where there is no real one."""
     return _real_bound(space.low), _real_bound(space.high)
 
 
-def _real_bound(declared: Frame) -> Frame:
+def _real_bound(declared: Array) -> Array:
     bound = _compact(declared).astype(np.float64)
     size = np.minimum(np.abs(bound), _LARGEST_REAL_BOUND).astype(np.float32)
     is_open = (np.abs(bound) > _LARGEST_REAL_BOUND) | np.isin(size, _INTEGER_ENDS)
@@ -94,7 +94,7 @@ def reshaped(space: Box, shape: tuple[int, ...]) -> FrameSpace:
     return FrameSpace(*value_range(space), shape, space.dtype, levels_of(space))
 
 
-def dtype_space(frame: Frame) -> FrameSpace:
+def dtype_space(frame: Array) -> FrameSpace:
     """All that a frame with no declared space says of itself: its shape and its dtype's range."""
     if frame.dtype == np.bool_:
         return FrameSpace(0, 1, frame.shape, np.bool_)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import Frame
 
 
 class ActionReader:
@@ -63,7 +63,7 @@ class ActionReader:
             )
         return self._checked(array, in_batch=True)
 
-    def _numbers(self, given: Any) -> Frame:
+    def _numbers(self, given: Any) -> Array:
         if isinstance(given, list | tuple):
             given = [on_host(item) for item in given]
         try:
@@ -82,7 +82,7 @@ class ActionReader:
             allowed.append(())
         return shape[:1] == (count,) and shape[1:] in allowed
 
-    def _checked(self, rows: Frame, in_batch: bool) -> list[Any]:
+    def _checked(self, rows: Array, in_batch: bool) -> list[Any]:
         space: Any = self._space
         flat = rows.reshape(len(rows), -1)
         if not self._indices:

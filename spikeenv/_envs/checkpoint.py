@@ -12,7 +12,7 @@ _FORMAT = "spikeenv-state"
 _VERSION = 1
 
 
-def sealed(config: dict[str, Any], state: Any) -> dict[str, Any]:
+def to_checkpoint(config: dict[str, Any], state: Any) -> dict[str, Any]:
     """`state` with its format version and the configuration that it belongs to."""
     stored = {"format": _FORMAT, "version": _VERSION, "config": config, "state": state}
     return dict(_to_tensors(stored))
@@ -34,7 +34,7 @@ def check_envelope(
         raise ValueError(f"{name} is damaged: it has no {' or '.join(sorted(missing))}.")
 
 
-def opened(stored: Any, config: dict[str, Any]) -> Any:
+def from_checkpoint(stored: Any, config: dict[str, Any]) -> Any:
     """The state inside what `sealed` gave, if it belongs to an env with this `config`."""
     foreign = (
         "This is not the state of a spikeenv env. Give what state_dict() returned; read a file "

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import torch
 
-from spikeenv._frames.wrappers import Info
+from spikeenv._core.aliases import Info
 from spikeenv.encoders import Encoder
 
 Policy: TypeAlias = Callable[..., Any]

@@ -7,10 +7,9 @@ from typing import TypeAlias
 
 import cv2
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array, Info
 from spikeenv._envs.policies import Policy, chooser, seeded_globals
 from spikeenv._envs.single import GymEnvironment, SpikeObservation
-from spikeenv._frames.wrappers import Info
 
 SpikingEnv: TypeAlias = GymEnvironment | SpikeObservation
 
@@ -54,9 +53,9 @@ def play(
             yield info
 
 
-def screen_of(env: SpikingEnv) -> Frame | None:
+def screen_of(env: SpikingEnv) -> Array | None:
     """What a player would see now, as uint8 `(3, H, W)`; None if the env draws nothing."""
-    screen: Frame
+    screen: Array
     if hasattr(env.unwrapped, "ale"):
         screen = env.unwrapped.ale.getScreenRGB()
     elif env.render_mode == "rgb_array":
@@ -72,9 +71,9 @@ def screen_of(env: SpikingEnv) -> Frame | None:
 class Moment:
     """One observation, kept without its spikes, which its key gives again."""
 
-    screen: Frame | None
-    preprocessed: Frame | None  # None unless a temporal stage makes it differ from `frame`
-    frame: Frame
+    screen: Array | None
+    preprocessed: Array | None  # None unless a temporal stage makes it differ from `frame`
+    frame: Array
     key: int
 
     @classmethod

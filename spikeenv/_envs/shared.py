@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 import torch
 from gymnasium.spaces import Box
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.describe import describe
-from spikeenv._core.spaces import Frame
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._spikes.codec import SpikeCodec
@@ -42,7 +42,7 @@ def lists_options(constructor: Constructor) -> Constructor:
     return constructor
 
 
-class Assembly:
+class EnvOptions:
     """One env's options, sorted to the two sides of the cut."""
 
     def __init__(self, owner: type, encoder: object, options: Mapping[str, Any]) -> None:
@@ -99,11 +99,11 @@ class SpikeSource:
         """`delta_obs` frames `(B, ...)` and their B keys to the very spikes that the env gave."""
         return self.codec.encode(frames, keys, start=start, stop=stop)
 
-    def pack(self, frames: Any) -> Frame:
+    def pack(self, frames: Any) -> Array:
         """`delta_obs` frames `(B, ...)` as uint8 records `(B, codec.record_size)`, without loss."""
         return self.codec.pack(frames)
 
-    def unpack(self, records: Any) -> Frame:
+    def unpack(self, records: Any) -> Array:
         """Records `(B, codec.record_size)` as the float32 frames `(B, ...)` that were packed."""
         return self.codec.unpack(records)
 

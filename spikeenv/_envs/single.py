@@ -8,12 +8,11 @@ import gymnasium
 import torch
 from gymnasium.utils import RecordConstructorArgs
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._envs.checkpoint import opened, sealed
-from spikeenv._envs.shared import Assembly, SpikeSource, lists_options
-from spikeenv._frames.stack import Game
-from spikeenv._frames.wrappers import Env, Info
+from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
+from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
+from spikeenv._frames.stack import WrapperStack
 from spikeenv._spikes.codec import single_encoder, spike_space
 from spikeenv.encoders._arguments import whole_number
 
@@ -23,15 +22,15 @@ class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], Record
 
     @lists_options
     def __init__(self, env: str | Env, encoder: Any = None, **options: Any) -> None:
-        assembly = Assembly(type(self), encoder, options)
+        env_options = EnvOptions(type(self), encoder, options)
         # `spec.make()` wraps a ready env, so it must not be handed the arguments for making one.
         again = {k: v for k, v in options.items() if k not in ("render_mode", "env_kwargs")}
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, encoder=encoder, **again)
-        self._game = Game(env, assembly.frame_options, assembly.need_unit)
+        self._game = WrapperStack(env, env_options.frame_options, env_options.need_unit)
         self._frames = self._game.frames
         gymnasium.Wrapper.__init__(self, self._frames)
         self.frame_space = self._frames.frame_space
-        self._codec = assembly.codec(self.frame_space)
+        self._codec = env_options.codec(self.frame_space)
         self._encode_one = single_encoder(self.codec)
         self.observation_space = spike_space(self.codec, self._rows)
         self.action_meanings = self._game.action_meanings
@@ -73,11 +72,11 @@ class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], Record
 
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here in any process, for `torch.save`."""
-        return sealed(self._config, self._game.state())
+        return to_checkpoint(self._config, self._game.state())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> tuple[Any, Info]:
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
-        info = self._game.restore(opened(state, self._config))
+        info = self._game.restore(from_checkpoint(state, self._config))
         return self._spikes(info), info
 
 
@@ -126,6 +125,6 @@ class SpikeObservation(_SpikingWrapper):
                 "do not apply. Leave them out, or use GymEnvironment."
             )
 
-    def _spikes(self, info: Info) -> Frame:
-        spikes: Frame = super()._spikes(info).numpy()[0]
+    def _spikes(self, info: Info) -> Array:
+        spikes: Array = super()._spikes(info).numpy()[0]
         return spikes

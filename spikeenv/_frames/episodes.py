@@ -7,8 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from spikeenv._core.aliases import Env, Info, Step
 from spikeenv._frames.rules import EpisodeRules
-from spikeenv._frames.wrappers import Env, Info, Layer, Step, wrappers_of
+from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
 from spikeenv.encoders._arguments import one_of
 
 _OPENING_ATTEMPTS = 10
@@ -24,7 +25,7 @@ class _Progress:
     repeats: int = 0
 
 
-class Episodes(Layer):
+class Episodes(InnerWrapper):
     """Applies `rules`. It goes by `info["lives"]` and the env's `get_action_meanings()`."""
 
     def __init__(self, env: Env, rules: EpisodeRules, fire_steps: int) -> None:

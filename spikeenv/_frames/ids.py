@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from spikeenv._frames.wrappers import Env
+from spikeenv._core.aliases import Env
 from spikeenv.encoders._arguments import did_you_mean
 
 _ATARI_ID = re.compile(

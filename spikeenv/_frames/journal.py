@@ -11,8 +11,9 @@ from typing import Any
 
 from gymnasium import spaces
 
+from spikeenv._core.aliases import Env, Info, Step
 from spikeenv._frames.atari.emulator import Emulator
-from spikeenv._frames.wrappers import Env, Info, Layer, Step, wrappers_of
+from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
 
 _CARRY_STATE_ACROSS_RESETS = ("NormalizeObservation", "NormalizeReward", "Autoreset")
 CUT_SHORT = (
@@ -21,7 +22,7 @@ CUT_SHORT = (
 )
 
 
-class Journal(Layer):
+class Journal(InnerWrapper):
     """Notes the resets and actions of `env`, if replaying them would bring it back."""
 
     def __init__(self, env: Env, emulator: Emulator | None) -> None:
@@ -97,7 +98,7 @@ def _obstacle(env: Env, emulator: Emulator | None) -> str | None:
     """Why replaying would not bring `env` back, if it would not."""
     if not env.observation_space.is_np_flattenable:
         return "its observations have no fixed size."
-    parts: list[Env] = [w for w in wrappers_of(env) if not isinstance(w, Layer)]
+    parts: list[Env] = [w for w in wrappers_of(env) if not isinstance(w, InnerWrapper)]
     for part in parts if emulator else [*parts, env.unwrapped]:
         name = type(part).__name__
         if name in _CARRY_STATE_ACROSS_RESETS:

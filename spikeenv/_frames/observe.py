@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array, Env, Info, Step
 from spikeenv._frames.atari.emulator import Emulator
 from spikeenv._frames.journal import CUT_SHORT
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.pipeline import Pipeline
-from spikeenv._frames.wrappers import Env, Info, Layer, Step
+from spikeenv._frames.wrappers import InnerWrapper
 from spikeenv.temporal import DeltaHistory
 from spikeenv.temporal._stage import kept_output
 
@@ -21,7 +21,7 @@ KEY_COUNT = 2**63
 OBSERVATION_KEYS = ("gym_obs", "delta_obs", "spike_key", "first")
 
 
-class Frames(Layer):
+class ObserveFrames(InnerWrapper):
     """Observes `delta_obs`, and adds it, `gym_obs`, `spike_key` and `first` to the info."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Frames(Layer):
         self._behind = False  # the game has moved on from the last frame given out
         self._temporal_state: Any = None
         self._reading: Any = None
-        self._kept: tuple[Frame, ...] = ()  # the last frame, before and after the temporal stage
+        self._kept: tuple[Array, ...] = ()  # the last frame, before and after the temporal stage
         self._first: bool | None = None  # whether it began an episode; None before any
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -116,7 +116,7 @@ class Frames(Layer):
             info["raw_obs"] = copy.deepcopy(observation)
         return info
 
-    def _advance(self, frame: Frame, first: bool) -> Frame:
+    def _advance(self, frame: Array, first: bool) -> Array:
         stage = self._temporal
         assert stage is not None
         output, self._temporal_state = (
@@ -143,13 +143,13 @@ class Frames(Layer):
         values = (*frames, (self._next_key - 1) % KEY_COUNT, self._first)
         return dict(zip(OBSERVATION_KEYS, values, strict=True))
 
-    def history(self) -> dict[int, Frame]:
+    def history(self) -> dict[int, Array]:
         """The frames that the delta history has stored."""
         if isinstance(self._temporal, DeltaHistory):
             return self._temporal._slots(self._temporal_state)
         return {}
 
-    def trace(self) -> list[tuple[str, Frame]]:
+    def trace(self) -> list[tuple[str, Array]]:
         """Each preprocessing stage's label and output for the last observation."""
         self.latest()
         return list(self._pipeline.trace(self._reading))

@@ -6,7 +6,8 @@ from typing import Any
 
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import Frame, float_frames, output_of, within_unit
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import float_frames, output_of, within_unit
 from spikeenv._frames.pipeline import Pipeline, checked_items
 from spikeenv._frames.presets import Context
 from spikeenv._frames.rules import EpisodeRules
@@ -26,7 +27,7 @@ class FrameOptions:
     episode: EpisodeRules | None = None
     clip_rewards: bool | None = None
     keep_raw: bool = False
-    on_frame: Callable[[Frame], object] | None = None
+    on_frame: Callable[[Array], object] | None = None
     render_mode: str | None = None
     env_kwargs: Mapping[str, Any] | None = None
 

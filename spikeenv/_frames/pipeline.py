@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import (
-    Frame,
     FrameSpace,
     float_frames,
     is_binary,
@@ -96,7 +96,7 @@ class Pipeline:
                 bound[-1] = CheckWhole(bound[-1])
         return bound
 
-    def __call__(self, reading: Any) -> Frame:
+    def __call__(self, reading: Any) -> Array:
         """A fresh frame from an observation or a `source`; from a pair if `joins_screens`."""
         if self.joins_screens:
             reading = self._joined(*reading)
@@ -106,19 +106,19 @@ class Pipeline:
             return reading  # type: ignore[no-any-return]
         return _fresh_float32(np.asarray(reading))
 
-    def mask(self, screens: tuple[Frame, Frame]) -> Frame:
+    def mask(self, screens: tuple[Array, Array]) -> Array:
         """Where `gives_mask` holds, the same frame as bools."""
         return self._shortcut(*screens) if self._shortcut else self._joined(*screens).view(bool)
 
-    def _joined(self, earlier: Frame, later: Frame) -> Frame:
+    def _joined(self, earlier: Array, later: Array) -> Array:
         if self._shortcut:
             return self._shortcut(earlier, later).view(np.uint8)
         for stage in self._before_join:
             earlier, later = stage.apply(earlier), stage.apply(later)
-        joined: Frame = np.maximum(earlier, later)
+        joined: Array = np.maximum(earlier, later)
         return joined
 
-    def trace(self, reading: Any) -> Iterator[tuple[str, Frame]]:
+    def trace(self, reading: Any) -> Iterator[tuple[str, Array]]:
         """Each stage's label and output, from the source on. Before a join, the later screen's."""
         if self.joins_screens:
             earlier, reading = reading
@@ -142,14 +142,14 @@ def _is_integer_mask(space: Space[Any]) -> bool:
     return isinstance(space, Box) and space.dtype != np.float32 and is_binary(space)
 
 
-def _fresh_float32(frame: Frame) -> Frame:
+def _fresh_float32(frame: Array) -> Array:
     if frame.ndim == len(frame) == 3 and frame.strides[::2] == (1, 3) and frame.dtype == np.uint8:
         return _planes(np.ascontiguousarray(frame.transpose(1, 2, 0)))
     return frame.astype(np.float32, order="C")
 
 
 @kernel
-def _planes(pixels: Frame) -> Frame:
+def _planes(pixels: Array) -> Array:
     """Interleaved RGB bytes as float32 `(3, H, W)`, several times faster than NumPy."""
     planes = np.empty((3, *pixels.shape[:2]), np.float32)
     # Sorted as bytes first: LLVM makes slow code of sorting and converting in one loop.

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._core.spaces import Frame
-from spikeenv._frames.wrappers import Env, Info, Layer, Step
+from spikeenv._core.aliases import Array, Env, Info, Step
+from spikeenv._frames.wrappers import InnerWrapper
 
 
-class RepeatAction(Layer):
+class RepeatAction(InnerWrapper):
     """Plays each action `times` times, or until the episode ends, and adds up the rewards."""
 
     def __init__(self, env: Env, times: int) -> None:
@@ -26,10 +26,10 @@ class RepeatAction(Layer):
         return observation, total, terminated, truncated, info
 
 
-class ShowFrames(Layer):
+class ShowFrames(InnerWrapper):
     """Calls `on_frame` with each rendered frame, or with each observation if they are images."""
 
-    def __init__(self, env: Env, on_frame: Callable[[Frame], object]) -> None:
+    def __init__(self, env: Env, on_frame: Callable[[Array], object]) -> None:
         super().__init__(env)
         if env.render_mode != "rgb_array" and len(env.observation_space.shape or ()) < 2:
             raise ValueError("on_frame needs pictures of this env. Give render_mode='rgb_array'.")

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.spaces import Box
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import (
-    Frame,
     FrameSpace,
     bounds_of,
     image_shape,
@@ -61,7 +61,7 @@ class Recipe:
     # If given, these run first, on each of the last two screens, and their maximum goes on.
     before_join: tuple[Stage, ...] | None = None
     # Gives that same maximum from the two screens, sooner.
-    shortcut: Callable[[Frame, Frame], Frame] | None = None
+    shortcut: Callable[[Array, Array], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ class Centre(Stage):
 
     _fresh_floats = True
 
-    def apply(self, frame: Frame) -> Frame:
-        centred: Frame = frame.astype(np.float32, order="C")
+    def apply(self, frame: Array) -> Array:
+        centred: Array = frame.astype(np.float32, order="C")
         centred -= 128
         centred /= 128
         return centred
@@ -159,7 +159,7 @@ def _crop42(context: Context) -> Recipe:
 class _MiddleRows(Stage):
     """The middle 160 rows, whatever the screen's height."""
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         top = (frame.shape[1] - 160) // 2
         return frame[:, top : top + 160]
 

@@ -7,16 +7,17 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
+from spikeenv._core.aliases import Env, Info
 from spikeenv._core.describe import describe
 from spikeenv._frames.atari.emulator import Emulator, atari_of, observations_are_wrapped
 from spikeenv._frames.episodes import Episodes
 from spikeenv._frames.ids import make_env
 from spikeenv._frames.journal import Journal
-from spikeenv._frames.observe import Frames
+from spikeenv._frames.observe import ObserveFrames
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.plain import RepeatAction, ShowFrames
 from spikeenv._frames.presets import Context
-from spikeenv._frames.wrappers import Env, Info, Layer, wrappers_of
+from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
 
 # Wrappers that watch an env and change nothing of its play.
 _ONLOOKERS = {
@@ -29,7 +30,7 @@ _ONLOOKERS = {
 }
 
 
-class Game:
+class WrapperStack:
     """One env with all its layers; `frames` is the outermost."""
 
     def __init__(self, source: str | Env, options: FrameOptions, need_unit: bool) -> None:
@@ -71,7 +72,7 @@ class Game:
             env = RepeatAction(env, rules.frameskip)
         env = self._episodes = Episodes(env, rules, emulator.steps_to_press() if emulator else 1)
         clip_rewards = is_atari if options.clip_rewards is None else options.clip_rewards
-        self.frames = Frames(env, pipeline, options, emulator, clip_rewards)
+        self.frames = ObserveFrames(env, pipeline, options, emulator, clip_rewards)
 
         self.action_meanings = self._episodes.action_meanings
         screens = context.game is not None and len(context.space.shape or ()) > 1
@@ -115,7 +116,7 @@ def _opened(source: str | Env, options: FrameOptions) -> Env:
         is_batch = isinstance(source, gymnasium.vector.VectorEnv)
         mend = " Give a vector env to BatchedEnvironment." if is_batch else ""
         raise TypeError(f"env must be an id or a gymnasium.Env, got {source!r}.{mend}")
-    if any(isinstance(wrapper, Frames) for wrapper in wrappers_of(source)):
+    if any(isinstance(wrapper, ObserveFrames) for wrapper in wrappers_of(source)):
         raise TypeError("This env already gives spikes. Give its id, or the env beneath it.")
     options.refuse_make_arguments(source.render_mode)
     return source
@@ -140,7 +141,7 @@ def _settings(env: Env, emulator: Emulator | None) -> Info:
         "wrappers": [
             {"type": type(wrapper).__name__, **getattr(wrapper, "_saved_kwargs", {})}
             for wrapper in wrappers_of(env)
-            if not isinstance(wrapper, Layer) and type(wrapper).__name__ not in _ONLOOKERS
+            if not isinstance(wrapper, InnerWrapper) and type(wrapper).__name__ not in _ONLOOKERS
         ],
     }
 

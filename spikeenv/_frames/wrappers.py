@@ -1,17 +1,15 @@
 """The base of spikeenv's inner wrappers, and a view of any chain of wrappers."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-Env: TypeAlias = gymnasium.Env[Any, Any]
-Info: TypeAlias = dict[str, Any]
-Step: TypeAlias = tuple[Any, Any, bool, bool, Info]
+from spikeenv._core.aliases import Env
 
 
-class Layer(gymnasium.Wrapper[Any, Any, Any, Any]):
+class InnerWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     """A wrapper that stays out of `spec`, since the public class above it builds it again."""
 
     @property

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.extras import optional
-from spikeenv._core.spaces import Frame
 from spikeenv._recording import files
 from spikeenv._recording.dataset import open_shards
 from spikeenv._recording.description import Description
@@ -79,7 +79,7 @@ def _missing(seeds: range, done: set[int], shard_size: int) -> Iterator[range]:
             yield range(listed[0], listed[-1] + 1)
 
 
-def _played(job: Job, shards: list[range]) -> Iterator[tuple[range, Frame]]:
+def _played(job: Job, shards: list[range]) -> Iterator[tuple[range, Array]]:
     """Each shard's seeds and bytes, as Ray finishes them.
 
     Only two shards a CPU are handed out at a time, so little is played in vain after an error.
@@ -106,14 +106,14 @@ def _played(job: Job, shards: list[range]) -> Iterator[tuple[range, Frame]]:
         ) from error
 
 
-def _play_shard(job: Job, seeds: range) -> Frame:
+def _play_shard(job: Job, seeds: range) -> Array:
     with job.player() as player, tempfile.TemporaryFile(buffering=0) as file:
         files.write_games(file, player, seeds, planned=len(job.seeds))
         file.seek(0)
         return np.fromfile(file, np.uint8)
 
 
-def _written(path: Path, content: Frame) -> Shard:
+def _written(path: Path, content: Array) -> Shard:
     with path.open("wb") as file:
         file.write(content.data)
         file.flush()

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.describe import differences
-from spikeenv._core.spaces import Frame
 from spikeenv._recording.description import codec_of
 from spikeenv._recording.header import RecordingError, malformed
 from spikeenv._recording.shard import Shard, shard_paths
@@ -111,7 +111,7 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
             tensors[name] = tensors[name].float()
         return tensors if self._window else {name: value[0] for name, value in tensors.items()}
 
-    def read(self, start: int = 0, stop: int | None = None) -> dict[str, Frame]:
+    def read(self, start: int = 0, stop: int | None = None) -> dict[str, Array]:
         """The N steps that the slice `start:stop` selects, whatever the window, as NumPy arrays.
 
         They are `frames` (float32 `delta_obs`, `(N, ...)`), `actions` `(N, ...)`, and `keys`,
@@ -128,7 +128,7 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
             at += count
         return self._columns(stretches)
 
-    def _columns(self, stretches: list[tuple[int, int, int]]) -> dict[str, Frame]:
+    def _columns(self, stretches: list[tuple[int, int, int]]) -> dict[str, Array]:
         """The arrays for stretches given as (episode, first step, number of steps)."""
         blocks = [
             self._shards[self._shard_of[episode]].read(
@@ -150,7 +150,7 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
             arrays |= self._observations(_joined([block[1:] for block in blocks]), "next_")
         return arrays
 
-    def _observations(self, rows: Frame, prefix: str) -> dict[str, Frame]:
+    def _observations(self, rows: Array, prefix: str) -> dict[str, Array]:
         frames = self.codec.unpack(rows["frame"])
         return {f"{prefix}frames": frames, f"{prefix}keys": rows["key"].copy()}
 
@@ -179,16 +179,16 @@ def open_shards(path: Path) -> list[Shard]:
     return shards
 
 
-def _starts(counts: Frame) -> Frame:
+def _starts(counts: Array) -> Array:
     """Where runs of these lengths start, and last where they end."""
     return np.concatenate([[0], counts.cumsum()])
 
 
-def _locate(starts: Frame, place: int) -> tuple[int, int]:
+def _locate(starts: Array, place: int) -> tuple[int, int]:
     """The run that holds `place`, and the place within it."""
     run = int(starts.searchsorted(place, "right")) - 1
     return run, place - int(starts[run])
 
 
-def _joined(blocks: list[Frame]) -> Frame:
+def _joined(blocks: list[Array]) -> Array:
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

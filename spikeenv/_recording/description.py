@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range
 from spikeenv._envs.rollout import SpikingEnv
-from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import Encoder, NullEncoder
@@ -20,7 +20,9 @@ from spikeenv.encoders._limits import check_size
 Description: TypeAlias = dict[str, Any]
 
 # A file can name these and nothing else: no name from a file is ever imported.
-_BUILT_IN = {f"{name}Encoder": kind for name, kind in {**FAMILY, "Null": NullEncoder}.items()}
+_BUILT_IN = {
+    f"{name}Encoder": kind for name, kind in {**ENCODERS_BY_NAME, "Null": NullEncoder}.items()
+}
 _ACTION_DTYPES = (
     "bool",
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),

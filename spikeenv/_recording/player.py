@@ -8,11 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array, Info
 from spikeenv._envs.policies import chooser, seeded_globals
 from spikeenv._envs.rollout import SpikingEnv
 from spikeenv._envs.single import GymEnvironment
-from spikeenv._frames.wrappers import Info
 from spikeenv._recording.description import description_of, row_type
 
 
@@ -67,7 +66,7 @@ class Player:
         self.encoder = env.encoder
         self.row = row_type(self.description)
 
-    def game(self, seed: int) -> Generator[Frame, None, None]:
+    def game(self, seed: int) -> Generator[Array, None, None]:
         """The rows of one game: one episode, or one a life under `life_loss="continue"`."""
         env, space, steps = self._env, self._env.action_space, 0
         # Beneath the encoder, since random play needs no spikes.
@@ -94,7 +93,7 @@ class Player:
                 if "game" in info:  # it ended while the next life was being served
                     return
 
-    def _observation(self, seed: int, step: int, info: Info) -> Frame:
+    def _observation(self, seed: int, step: int, info: Info) -> Array:
         row = np.zeros((), self.row)
         row["seed"], row["step"], row["key"] = seed, step, info["spike_key"]
         row["frame"] = self._env.codec._packer.pack(info["delta_obs"][None])[0]

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._recording.header import RecordingError, read_header
 
 SHARD_NAME = "shard-{:09d}.h5"
@@ -37,7 +37,7 @@ class Shard:
         stream.seek(self.offset + self.header.rows * self.header.row.itemsize - 4)
         return stream.read(4)
 
-    def _episodes(self, stream: BinaryIO) -> tuple[Frame, Frame]:
+    def _episodes(self, stream: BinaryIO) -> tuple[Array, Array]:
         """An episode's last row tells its length, so the walk goes backwards and skips frames."""
         found, end = [], self.header.rows
         while end:
@@ -50,7 +50,7 @@ class Shard:
         seeds, lengths = np.array(found[::-1], np.int64).reshape(-1, 2).T
         return seeds, lengths
 
-    def read(self, start: int, count: int) -> Frame:
+    def read(self, start: int, count: int) -> Array:
         """`count` rows from row `start` on, each checked against its CRC."""
         size = self.header.row.itemsize
         with self.path.open("rb") as stream:

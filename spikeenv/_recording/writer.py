@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple, TypeAlias
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._recording.header import Header
 
 # A kill cannot cut a write that lies within one page, and all that a save changes lies in this one.
@@ -48,7 +48,7 @@ class Writer:
         """Begin a new file."""
         self._write(0, self._image)
 
-    def write_games(self, games: Iterable[Generator[Frame, None, None]]) -> None:
+    def write_games(self, games: Iterable[Generator[Array, None, None]]) -> None:
         """Write each game's rows. Whatever stops it, the games finished by then are saved."""
         rows, steps = self._header.rows, 0
         try:
@@ -65,7 +65,7 @@ class Writer:
             finally:
                 self._save()
 
-    def _add(self, row: Frame) -> None:
+    def _add(self, row: Array) -> None:
         data = row.tobytes()[:-4]
         self._buffer += data + zlib.crc32(data).to_bytes(4, "little")
         if len(self._buffer) > _BUFFER_BYTES:

@@ -18,7 +18,7 @@ from spikeenv.encoders import (
     RepeatEncoder,
 )
 
-FAMILY: dict[str, Callable[..., Encoder]] = {
+ENCODERS_BY_NAME: dict[str, Callable[..., Encoder]] = {
     kind.__name__.removesuffix("Encoder"): kind
     for kind in (
         PoissonEncoder,

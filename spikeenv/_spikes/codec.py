@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import Frame, FrameSpace, levels_of, value_range, within_unit
+from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import NullEncoder, RepeatEncoder
 from spikeenv.encoders._arguments import flag, real_number, set_fields
@@ -114,7 +115,7 @@ class SpikeCodec:
         )
         return spikes.squeeze(-3) if self._drops_channel else spikes
 
-    def pack(self, frames: Any) -> Frame:
+    def pack(self, frames: Any) -> Array:
         """Frames `(B, ...)` as uint8 records `(B, record_size)`, without loss.
 
         A value takes a bit, a byte or four bytes, by what the pipeline declares.
@@ -123,7 +124,7 @@ class SpikeCodec:
         self._check_shape(array.shape)
         return self._packer.pack(array)
 
-    def unpack(self, records: Any) -> Frame:
+    def unpack(self, records: Any) -> Array:
         """Records `(B, record_size)` as the float32 frames `(B, ...)` that were packed."""
         return self._packer.unpack(np.asarray(on_host(records)))
 
@@ -170,7 +171,7 @@ def direct_writer(codec: SpikeCodec, rows: int) -> DirectWriter | None:
     return None
 
 
-def single_encoder(codec: SpikeCodec) -> Callable[[Frame, int], torch.Tensor]:
+def single_encoder(codec: SpikeCodec) -> Callable[[Array, int], torch.Tensor]:
     """The quickest way from one of an env's own frames and its key to a batch of one."""
     writer, shape = direct_writer(codec, 1), spike_space(codec, 1).shape
     if writer and math.prod(shape) < WORTH_SHARING:
@@ -185,13 +186,13 @@ def _unscaled_on_cpu(codec: SpikeCodec) -> bool:
     return codec.device == torch.device("cpu") and codec.max_prob == 1
 
 
-def _repeated(shape: tuple[int, ...], frame: Frame, key: int) -> torch.Tensor:
+def _repeated(shape: tuple[int, ...], frame: Array, key: int) -> torch.Tensor:
     out = np.empty(shape, np.float32)
     out[...] = frame.reshape(shape[2:])
     return torch.from_numpy(out)
 
 
-def _encode_as_batch(codec: SpikeCodec, frame: Frame, key: int) -> torch.Tensor:
+def _encode_as_batch(codec: SpikeCodec, frame: Array, key: int) -> torch.Tensor:
     return codec.encode(frame[None], [key])
 
 

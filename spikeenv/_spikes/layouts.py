@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import Frame
 from spikeenv.encoders._arguments import whole_number
 
 Layout: TypeAlias = Literal["BT", "TB", "T"]
-Spikes = TypeVar("Spikes", Frame, torch.Tensor)
+Spikes = TypeVar("Spikes", Array, torch.Tensor)
 
 
-def as_numbers(name: str, values: Any) -> Frame:
+def as_numbers(name: str, values: Any) -> Array:
     """A tensor on any device, an array or a list, as a NumPy array of real numbers."""
     # NumPy would encode every step of a recording before giving up. A mapping is one of its items.
     if isinstance(values, Dataset | Mapping):
@@ -35,17 +35,17 @@ def as_numbers(name: str, values: Any) -> Frame:
     return array
 
 
-def as_trains(spikes: Any, layout: Layout) -> Frame:
+def as_trains(spikes: Any, layout: Layout) -> Array:
     """A view `(B, T, ...)` of `spikes`, in NumPy."""
     return batch_first(as_numbers("spikes", spikes), layout)
 
 
-def one_train(spikes: Any, layout: Layout, row: int) -> Frame:
+def one_train(spikes: Any, layout: Layout, row: int) -> Array:
     """A view `(T, ...)` of one row of `spikes`."""
     trains = as_trains(spikes, layout)
     if (row := whole_number("row", row)) >= len(trains):
         raise ValueError(f"row is {row}, but with layout={layout!r} there are {len(trains)} rows.")
-    train: Frame = trains[row]
+    train: Array = trains[row]
     return train
 
 
@@ -64,17 +64,17 @@ def batch_first(array: Spikes, layout: Layout) -> Spikes:
     return array[None] if layout == "T" else array if layout == "BT" else array.swapaxes(0, 1)
 
 
-def in_layout(trains: Frame, layout: Layout) -> Frame:
+def in_layout(trains: Array, layout: Layout) -> Array:
     """The reverse of `as_trains`."""
     return trains[0] if layout == "T" else trains if layout == "BT" else trains.swapaxes(0, 1)
 
 
-def as_fired(spikes: Any, layout: Layout) -> Frame:
+def as_fired(spikes: Any, layout: Layout) -> Array:
     """`spikes`, which must hold only 0 and 1, as bool `(B, T, ...)`."""
     trains = as_trains(spikes, layout)
     if trains.dtype == np.bool_:
         return trains
-    fired: Frame = trains == 1
+    fired: Array = trains == 1
     if np.count_nonzero(fired) != np.count_nonzero(trains != 0):
         raise ValueError(
             f"Spikes must be 0 or 1, but these hold {trains[~fired & (trains != 0)][0]:g}. To "
@@ -83,7 +83,7 @@ def as_fired(spikes: Any, layout: Layout) -> Frame:
     return fired
 
 
-def fano_of_counts(counts: Frame) -> Frame:
+def fano_of_counts(counts: Array) -> Array:
     """Each neuron's variance over its mean, `(...)`, of spike counts `(trials, ...)`."""
     with np.errstate(invalid="ignore"):
         return np.asarray(counts.var(0, ddof=1) / counts.mean(0))

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import Frame, is_binary, levels_of
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import is_binary, levels_of
 from spikeenv.encoders._jit import kernel
 
 
@@ -21,12 +22,12 @@ class Packer:
         self.bits = 1 if is_binary(space) else 32 if self._levels is None else 8
         self.record_size = math.ceil(self._size * self.bits / 8)
 
-    def pack(self, frames: Frame) -> Frame:
+    def pack(self, frames: Array) -> Array:
         """float32 `(B, ...)` to uint8 `(B, record_size)`."""
         values = frames.reshape(len(frames), self._size)
         if self._levels is None:
             return values.astype("<f4", order="C").view(np.uint8)
-        codes: Frame
+        codes: Array
         if self.bits == 1:
             codes = values != 0
             exact = np.array_equal(codes, values)
@@ -40,7 +41,7 @@ class Packer:
             )
         return np.packbits(codes, axis=1) if self.bits == 1 else codes
 
-    def unpack(self, records: Frame) -> Frame:
+    def unpack(self, records: Array) -> Array:
         """uint8 `(B, record_size)` to float32 `(B, ...)`."""
         if records.dtype != np.uint8 or records.shape[1:] != (self.record_size,):
             raise ValueError(
@@ -60,7 +61,7 @@ class Packer:
 
 
 @kernel
-def _find_levels(values: Frame, levels: Frame, codes: Frame) -> bool:
+def _find_levels(values: Array, levels: Array, codes: Array) -> bool:
     """Write each value's place among the rising `levels`. False if one is not among them."""
     last = len(levels) - 1
     scale = last / (np.float64(levels[last]) - levels[0]) if last else 0.0
@@ -76,7 +77,7 @@ def _find_levels(values: Frame, levels: Frame, codes: Frame) -> bool:
 
 
 @kernel
-def _look_up(codes: Frame, levels: Frame, values: Frame) -> None:
+def _look_up(codes: Array, levels: Array, values: Array) -> None:
     # NumPy's `take` would first widen every code to 8 bytes.
     for i in range(len(codes)):
         values[i] = levels[codes[i]]

@@ -17,7 +17,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import BboxBase
 from tqdm.auto import tqdm
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import Moment, play, require_spiking
 from spikeenv._recording.dataset import Recording
@@ -129,7 +129,7 @@ def animate(
     return Animation(gif.getvalue())
 
 
-def panels_of(moment: Moment) -> dict[str, Frame]:
+def panels_of(moment: Moment) -> dict[str, Array]:
     """The pictures that `moment` has, by their titles."""
     frames = {"screen": moment.screen, "preprocessed": moment.preprocessed}
     frames[_INPUT] = moment.frame
@@ -138,7 +138,7 @@ def panels_of(moment: Moment) -> dict[str, Frame]:
 
 def _pictures(
     moments: Sequence[Moment], codec: SpikeCodec, start: int, input_title: str
-) -> Iterator[Frame]:
+) -> Iterator[Array]:
     encoder, first = codec.encoder, panels_of(moments[0])
     ranges = {
         "screen": (0.0, 255.0),
@@ -179,7 +179,7 @@ def _pictures(
         yield picture.copy()
 
 
-def _paste(picture: Frame, pixels: Frame, box: BboxBase) -> None:
+def _paste(picture: Array, pixels: Array, box: BboxBase) -> None:
     """Fill `box` of `picture` with `pixels`, which Matplotlib would do far more slowly."""
     left, bottom, right, top = (round(edge) for edge in box.extents)
     method = cv2.INTER_NEAREST_EXACT if len(pixels) <= top - bottom else cv2.INTER_AREA

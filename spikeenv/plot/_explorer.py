@@ -10,7 +10,7 @@ import gymnasium
 from spikeenv._envs.rollout import Moment, play
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._frames.presets import PRESETS
-from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import Encoder, PoissonEncoder
 from spikeenv.encoders._arguments import whole_number
@@ -57,7 +57,7 @@ def explorer(
 class _Explorer:
     def __init__(self, widgets: Any, game: str, encoder: Encoder, steps: int, seed: int) -> None:
         self._widgets, self._seed, self._given = widgets, seed, encoder
-        self._kinds: dict[str, Any] = {**FAMILY, _short_name(encoder): type(encoder)}
+        self._kinds: dict[str, Any] = {**ENCODERS_BY_NAME, _short_name(encoder): type(encoder)}
         self._played: tuple[Any, ...] = ()
         atari = sorted(name for name in gymnasium.registry if name.startswith("ALE/"))
         games = list(dict.fromkeys([*_VECTOR_GAMES, *atari, game]))

@@ -9,7 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from spikeenv._core.spaces import Frame, value_range
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import value_range
 from spikeenv._frames.atari.scenery import OBJECT
 
 _BETWEEN_PLANES = np.array([176, 196, 222], np.float32)
@@ -39,7 +40,7 @@ def shown_range(frames: Any, space: Box | None = None) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def mosaic(frame: Frame) -> Frame:
+def mosaic(frame: Array) -> Array:
     """The planes of `(..., H, W)` in a grid, row by row, with NaN between them."""
     height, width = frame.shape[-2:]
     planes = frame.reshape(-1, height, width)
@@ -47,11 +48,11 @@ def mosaic(frame: Frame) -> Frame:
     rows, gap = math.ceil(len(planes) / columns), 1 + width // 40
     grid = np.full((rows * columns, height + gap, width + gap), np.nan, np.float32)
     grid[: len(planes), :height, :width] = planes
-    joined: Frame = np.block([list(row) for row in np.split(grid, rows)])
+    joined: Array = np.block([list(row) for row in np.split(grid, rows)])
     return joined[:-gap, :-gap]
 
 
-def panel_width(frame: Frame) -> float:
+def panel_width(frame: Array) -> float:
     """The inches that suit `frame` in a row of panels about 2.2 high."""
     if frame.ndim < 2:
         return 2.4
@@ -59,11 +60,11 @@ def panel_width(frame: Frame) -> float:
     return min(max(2.1 * width / height, 1.4), 3.4)
 
 
-def _is_colour(frame: Frame) -> bool:
+def _is_colour(frame: Array) -> bool:
     return frame.ndim == 3 and len(frame) == 3
 
 
-def draw_frame(ax: Axes, frame: Frame, low: float, high: float) -> Artist:
+def draw_frame(ax: Axes, frame: Array, low: float, high: float) -> Artist:
     """A vector as bars, `(3, H, W)` in colour, and any other `(..., H, W)` as gray planes."""
     if frame.ndim < 2:
         return draw_bars(ax, frame, low, high)
@@ -73,14 +74,14 @@ def draw_frame(ax: Axes, frame: Frame, low: float, high: float) -> Artist:
     return ax.imshow(pixels, interpolation="nearest" if fits else "antialiased")
 
 
-def pixels_of(image: Frame, low: float, high: float) -> Frame:
+def pixels_of(image: Array, low: float, high: float) -> Array:
     """The uint8 picture `(height, width, 3)` of an image `(..., H, W)`."""
     picture = image.transpose(1, 2, 0) if _is_colour(image) else mosaic(image)[..., None]
     shades = ((picture.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255).round()
     return np.where(np.isnan(shades), _BETWEEN_PLANES, shades).astype(np.uint8, order="C")
 
 
-def draw_bars(ax: Axes, values: Frame, low: float, high: float) -> Artist:
+def draw_bars(ax: Axes, values: Array, low: float, high: float) -> Artist:
     """One bar for each element of a vector."""
     edges = (np.arange(values.size)[:, None] + [-0.4, 0.4]).ravel()
     heights = np.zeros(len(edges) - 1)  # every second stair is a gap

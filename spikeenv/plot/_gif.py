@@ -6,10 +6,10 @@ from typing import IO
 
 from PIL import Image
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 
 
-def save_gif(path: str | PathLike[str] | IO[bytes], frames: Iterable[Frame], fps: float) -> None:
+def save_gif(path: str | PathLike[str] | IO[bytes], frames: Iterable[Array], fps: float) -> None:
     """Write uint8 RGB frames, each `(H, W, 3)`, as a GIF that loops."""
     images = (Image.fromarray(f).quantize(method=Image.Quantize.FASTOCTREE) for f in frames)
     first = next(images, None)

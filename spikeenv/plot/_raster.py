@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.layouts import as_numbers
 
@@ -17,7 +17,7 @@ _MOST_MARKS, _MOST_CROWDED_MARKS = 10_000, 2_000
 _MOST_ROWS, _MOST_COLUMNS = 256, 1024
 
 
-def train_of(codec: SpikeCodec, frame: Frame, key: int) -> Frame:
+def train_of(codec: SpikeCodec, frame: Array, key: int) -> Array:
     """The spikes `(T, N)` of one observation, whatever the codec's layout, dtype and device."""
     spikes = codec.encode(frame[None], [key]).reshape(codec.encoder.steps, -1)
     return as_numbers("spikes", spikes)
@@ -32,12 +32,12 @@ def label_raster(ax: Axes, steps: int, neurons: int, dt: float) -> None:
     ax.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
-def is_analog(train: Frame) -> bool:
+def is_analog(train: Array) -> bool:
     """Whether `train` holds values other than 0 and 1."""
     return bool(((train != 0) & (train != 1)).any())
 
 
-def draw_spikes(ax: Axes, train: Frame, dt: float) -> Artist:
+def draw_spikes(ax: Axes, train: Array, dt: float) -> Artist:
     """A mark for each spike of `(T, N)`. Too many to tell apart, or analog values, are shaded."""
     steps, neurons = train.shape
     fired, analog = train != 0, is_analog(train)
@@ -58,9 +58,9 @@ def draw_spikes(ax: Axes, train: Frame, dt: float) -> Artist:
     )
 
 
-def _block_means(values: Frame, size: int, axis: int) -> Frame:
+def _block_means(values: Array, size: int, axis: int) -> Array:
     starts = np.arange(0, values.shape[axis], size)
     sizes = np.diff(starts, append=values.shape[axis])
     sums = np.add.reduceat(values, starts, axis=axis, dtype=np.float32)
-    means: Frame = sums / np.expand_dims(sizes, 1 - axis)
+    means: Array = sums / np.expand_dims(sizes, 1 - axis)
     return means

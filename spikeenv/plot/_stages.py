@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._envs.rollout import SpikingEnv, require_spiking, screen_of
 from spikeenv.plot._episode import refuse_recording
 from spikeenv.plot._frames import axes_or_new, draw_frame, shown_range
@@ -40,7 +40,7 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     return panels
 
 
-def drawable_stages(env: SpikingEnv) -> list[tuple[str, Frame]]:
+def drawable_stages(env: SpikingEnv) -> list[tuple[str, Array]]:
     """Each stage's label and output. The observation is left out unless it is a vector: a picture
     is not yet `(C, H, W)`, and a tuple or a dict cannot be drawn."""
     return [
@@ -50,7 +50,7 @@ def drawable_stages(env: SpikingEnv) -> list[tuple[str, Frame]]:
     ]
 
 
-def in_colour(stages: list[tuple[str, Frame]], screen: Frame | None) -> list[Frame]:
+def in_colour(stages: list[tuple[str, Array]], screen: Array | None) -> list[Array]:
     """The stages' frames, with palette indices in the colours that they have on `screen`."""
     frames = [frame for _, frame in stages]
     if stages[0][0] == "palette" and screen is not None:

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.spaces import Box
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import (
-    Frame,
     FrameSpace,
     as_box,
     dtype_space,
@@ -30,7 +30,7 @@ class ChannelsFirst(Stage):
     axes are a stack of images, whose channels are joined.
     """
 
-    def apply(self, frame: Any) -> Frame:
+    def apply(self, frame: Any) -> Array:
         array = np.asarray(frame)
         if array.ndim == 1:
             return array
@@ -64,7 +64,7 @@ class Flatten(Stage):
     def _layout(self) -> Space[Any]:
         return self.space if self.one_hot else _with_boxes(self.space)
 
-    def apply(self, frame: Any) -> Frame:
+    def apply(self, frame: Any) -> Array:
         return np.asarray(spaces.flatten(self._layout, frame))
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -100,12 +100,12 @@ class Function(Stage):
             error.add_note(f"preprocess tried {self} on a sample of {space}; images are (C, H, W).")
             raise
 
-    def _laid_out(self, frame: Any) -> Frame:
+    def _laid_out(self, frame: Any) -> Array:
         result = np.asarray(self.function(copy.deepcopy(frame)))  # it may work in place
         # An image picked out of a Dict is still in its env's layout; one made from a frame is not.
         return result if self.from_image and result.ndim == 3 else ChannelsFirst().apply(result)
 
-    def apply(self, frame: Any) -> Frame:
+    def apply(self, frame: Any) -> Array:
         result = self._laid_out(frame)
         assert self.result is not None
         if result.shape != self.result.shape or not np.can_cast(
@@ -129,7 +129,7 @@ class CheckWhole(Stage):
 
     stage: Stage
 
-    def apply(self, frame: Any) -> Frame:
+    def apply(self, frame: Any) -> Array:
         result = np.asarray(self.stage.apply(frame))
         if result.dtype.kind == "f":
             raise ValueError(
@@ -146,7 +146,7 @@ class CheckWhole(Stage):
 class AsFloat(Stage):
     """A mask as float32 for users' code, where bytes would wrap around and pass for 0 to 255."""
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         return frame.astype(np.float32)
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -157,7 +157,7 @@ class AsFloat(Stage):
 class CheckUnit(Stage):
     """Declares [0, 1] for what a plain function made, and checks each frame to keep that true."""
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         if not (frame.min() >= 0 and frame.max() <= 1):
             raise ValueError(
                 f"preprocess gave values from {frame.min():g} to {frame.max():g}, where [0, 1] is "

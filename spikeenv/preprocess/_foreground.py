@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import Frame, FrameSpace, image_shape, require_box, value_range
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import FrameSpace, image_shape, require_box, value_range
 from spikeenv.encoders._arguments import one_of, real_number, set_fields
 from spikeenv.preprocess._foreground_rules import RULES, darken
 from spikeenv.preprocess._stage import Stage
@@ -41,12 +42,12 @@ class Foreground(Stage):
         if self.rule == "fixed" and not self.background:
             raise ValueError("The rule 'fixed' needs background colours, such as background=[0].")
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         if len(frame) == 1 and frame.dtype == np.uint8:
             codes, background = np.ascontiguousarray(frame[0]), self._background_bytes
         else:
             codes, background = self._numbered(frame)
-        lit: Frame = RULES[self.rule](codes)
+        lit: Array = RULES[self.rule](codes)
         if len(background):
             darken(lit, codes, background)
         return lit[None]
@@ -78,10 +79,10 @@ class Foreground(Stage):
         return FrameSpace(0, 1, (1, height, width), np.uint8)
 
     @cached_property
-    def _background_bytes(self) -> Frame:
+    def _background_bytes(self) -> Array:
         return np.array([np.ravel(colour)[0] for colour in self.background], np.uint8)
 
-    def _numbered(self, frame: Frame) -> tuple[Frame, Frame]:
+    def _numbered(self, frame: Array) -> tuple[Array, Array]:
         """A number for each pixel's colour, `(H, W)`, and the numbers of the background colours."""
         pixels = frame.reshape(len(frame), -1)
         # Flat graphics have far fewer runs of one colour than pixels, so only runs are sorted.

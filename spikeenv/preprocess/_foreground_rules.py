@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv.encoders._jit import kernel
 
 
 @kernel
-def _count(line: Frame, code: Any) -> int:
+def _count(line: Array, code: Any) -> int:
     count = np.int32(0)
     for x in range(len(line)):
         count = np.int32(count + (line[x] == code))
@@ -21,7 +21,7 @@ def _count(line: Frame, code: Any) -> int:
 
 
 @kernel
-def _commonest(line: Frame, guess: Any) -> Any:
+def _commonest(line: Array, guess: Any) -> Any:
     """The most common code in `line`, the lowest of a tie; quick if one has the majority."""
     for likely in guess, line[-1], line[len(line) // 2]:
         if 2 * _count(line, likely) > len(line):
@@ -33,13 +33,13 @@ def _commonest(line: Frame, guess: Any) -> Any:
 
 
 @kernel
-def _mark_unlike(line: Frame, code: Any, lit: Frame) -> None:
+def _mark_unlike(line: Array, code: Any, lit: Array) -> None:
     for x in range(len(line)):
         lit[x] = line[x] != code
 
 
 @kernel
-def unlike_row(codes: Frame) -> Frame:
+def unlike_row(codes: Array) -> Array:
     """Pixels that differ from the most common colour of their row."""
     lit = np.empty(codes.shape, np.uint8)
     common = codes[0, 0]
@@ -50,7 +50,7 @@ def unlike_row(codes: Frame) -> Frame:
 
 
 @kernel
-def unlike_frame(codes: Frame) -> Frame:
+def unlike_frame(codes: Array) -> Array:
     """Pixels that differ from the most common colour of the frame."""
     lit = np.empty(codes.shape, np.uint8)
     line = codes.ravel()
@@ -60,13 +60,13 @@ def unlike_frame(codes: Frame) -> Frame:
 
 
 @kernel
-def _mark_changes(line: Frame, other: Frame, lit: Frame) -> None:
+def _mark_changes(line: Array, other: Array, lit: Array) -> None:
     for x in range(len(line)):
         lit[x] |= line[x] != other[x]
 
 
 @kernel
-def edges(codes: Frame) -> Frame:
+def edges(codes: Array) -> Array:
     """Pixels that differ from their neighbour to the left or above."""
     lit = np.zeros(codes.shape, np.uint8)
     width = codes.shape[1]
@@ -78,13 +78,13 @@ def edges(codes: Frame) -> Frame:
 
 
 @kernel
-def everything(codes: Frame) -> Frame:
+def everything(codes: Array) -> Array:
     """All pixels, which leaves the choice to the list of background colours."""
     return np.ones(codes.shape, np.uint8)
 
 
 @kernel
-def darken(lit: Frame, codes: Frame, background: Frame) -> None:
+def darken(lit: Array, codes: Array, background: Array) -> None:
     """Clear `lit` wherever the code is one of `background`."""
     line, out = codes.ravel(), lit.ravel()
     for code in background:
@@ -96,7 +96,7 @@ RULES = {"row": unlike_row, "frame": unlike_frame, "edges": edges, "fixed": ever
 
 
 @kernel
-def _cropped(screen: Frame, box: Frame) -> Frame:
+def _cropped(screen: Array, box: Array) -> Array:
     top, bottom, left, right = box
     rows = screen[0, top:bottom]
     if right - left == rows.shape[1]:
@@ -110,7 +110,7 @@ def _cropped(screen: Frame, box: Frame) -> Frame:
 
 
 @kernel
-def _objects(codes: Frame, rule: int, background: Frame) -> Frame:
+def _objects(codes: Array, rule: int, background: Array) -> Array:
     if rule == 0:
         lit = unlike_row(codes)
     elif rule == 1:
@@ -123,7 +123,7 @@ def _objects(codes: Frame, rule: int, background: Frame) -> Frame:
 
 @kernel
 def join_objects(
-    earlier: Frame, later: Frame, boxes: Frame, rule: int, background: Frame, joined: Frame
+    earlier: Array, later: Array, boxes: Array, rule: int, background: Array, joined: Array
 ) -> None:
     """Crop, Foreground and Mask on two screens `(1, H, W)`, and their maximum, in one call.
 

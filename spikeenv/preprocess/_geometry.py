@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import (
-    Frame,
     FrameSpace,
     image_shape,
     is_binary,
@@ -56,7 +56,7 @@ class _Region(Stage):
 class Crop(_Region):
     """Keep rows `top:bottom` and columns `left:right` of `(C, H, W)`. None is the far edge."""
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         return frame[:, self.top : self.bottom, self.left : self.right]
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -75,7 +75,7 @@ class Mask(_Region):
         super().__post_init__()
         set_fields(self, value=real_number("value", self.value))
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         masked = frame.copy()
         masked[:, self.top : self.bottom, self.left : self.right] = self.value
         return masked
@@ -135,7 +135,7 @@ class Subsample(Stage):
     def _gives_floats(self, box: Box) -> bool:
         return self.method in _INTERPOLATIONS and (box.dtype != np.uint8 or is_binary(box))
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         height, width = self._sides
         if self.method == "max":
             if frame.dtype.char == "e":  # numba has no float16
@@ -185,18 +185,18 @@ class _FloatSubsample(Subsample):
 
     limits: tuple[float, float] = (-np.inf, np.inf)
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         resized = super().apply(frame.astype(np.float32, copy=False))
         return resized.clip(*self.limits, out=resized)
 
 
-def _nearest_indices(old: int, new: int) -> Frame:
+def _nearest_indices(old: int, new: int) -> Array:
     """OpenCV's choice of pixels, rounding included, for the dtypes that it does not take too."""
     return np.minimum((np.arange(new) * (1 / (new / old))).astype(np.intp), old - 1)
 
 
 @kernel
-def _distinct_bands(plane: Frame) -> tuple[Frame, Frame]:
+def _distinct_bands(plane: Array) -> tuple[Array, Array]:
     """The five-row bands unlike the one above, and each output row's place among theirs."""
     bands = plane.reshape(len(plane) // 5, -1)
     kept, rows, count = np.empty_like(bands), np.empty(2 * len(bands), np.intp), 0
@@ -211,7 +211,7 @@ def _distinct_bands(plane: Frame) -> tuple[Frame, Frame]:
 
 
 @kernel
-def max_of_cells(frame: Frame, cells: Frame) -> None:
+def max_of_cells(frame: Array, cells: Array) -> None:
     """Fill `cells`, `(C, h, w)` of any dtype, with the highest values of `frame`, `(C, H, W)`."""
     (channels, old_height, old_width), (_, height, width) = frame.shape, cells.shape
     if old_height == 2 * height and old_width == 2 * width:  # common, and one pass does it

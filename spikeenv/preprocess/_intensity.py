@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import (
-    Frame,
     FrameSpace,
     bounds_of,
     image_shape,
@@ -41,12 +41,12 @@ class Grayscale(Stage):
         super().__post_init__()
         one_of("method", self.method, _GRAY_WEIGHTS)
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         if len(frame) == 1:
             return frame
         pixels, weights = frame.transpose(1, 2, 0), _GRAY_WEIGHTS[self.method]
         if frame.dtype != np.uint8:
-            gray: Frame = (pixels @ weights).clip(frame.min(0), frame.max(0))
+            gray: Array = (pixels @ weights).clip(frame.min(0), frame.max(0))
             return gray.astype(np.float32)[None]
         if self.method == "rec601":
             return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[None]
@@ -66,7 +66,7 @@ class Grayscale(Stage):
 
 
 @kernel
-def _weighted_gray(pixels: Frame, weights: Frame) -> Frame:
+def _weighted_gray(pixels: Array, weights: Array) -> Array:
     gray = np.empty(pixels.shape[:2], np.uint8)
     rgb, out = pixels.reshape(-1), gray.reshape(-1)
     red, green, blue = weights
@@ -92,7 +92,7 @@ class Binarize(Stage):
         else:
             set_fields(self, threshold=real_number("threshold", self.threshold))
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         threshold: Any = self.threshold
         if threshold == "otsu":
             from skimage.filters import threshold_otsu  # slow to import, and seldom needed
@@ -100,7 +100,7 @@ class Binarize(Stage):
             threshold = threshold_otsu(frame.ravel())
         elif frame.dtype == np.uint8:
             threshold = int(threshold // 1)  # a float would have every pixel converted
-        lit: Frame = np.greater(frame, threshold).view(np.uint8)
+        lit: Array = np.greater(frame, threshold).view(np.uint8)
         return lit
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -118,7 +118,7 @@ class Binarize(Stage):
 class SplitSign(Stage):
     """The positive parts, then the negative parts' sizes: `(C, ...)` to `(2C, ...)`, float32."""
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         return split_sign(frame.astype(np.float32, copy=False))
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -146,7 +146,7 @@ class CenterSurround(Stage):
             self, center=center, surround=real_number("surround", self.surround, above=center)
         )
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         planes = frame.astype(np.float32, order="C")
         contrast = np.stack([_blur(p, self.center) - _blur(p, self.surround) for p in planes])
         # Rounding leaves traces on flat ground, and the latency codes fire for any non-zero input.
@@ -160,13 +160,13 @@ class CenterSurround(Stage):
         return FrameSpace(0, high - low, (2 * channels, height, width))
 
 
-def split_sign(values: Frame) -> Frame:
+def split_sign(values: Array) -> Array:
     """max(x, 0) and then max(-x, 0), joined on the first axis."""
     parts = np.concatenate([values, -values])
     np.maximum(parts, 0, out=parts)
     return parts
 
 
-def _blur(plane: Frame, sigma: float) -> Frame:
+def _blur(plane: Array, sigma: float) -> Array:
     side = 2 * int(4 * sigma + 0.5) + 1
     return cv2.GaussianBlur(plane, (side, side), sigma, borderType=cv2.BORDER_REPLICATE)

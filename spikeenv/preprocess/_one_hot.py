@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import BINARY, Frame, FrameSpace, as_box, bounds_of, require_box
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import BINARY, FrameSpace, as_box, bounds_of, require_box
 from spikeenv.encoders._arguments import set_fields, whole_number
 from spikeenv.preprocess._stage import Stage
 
@@ -27,7 +28,7 @@ class OneHot(Stage):
         if self.n is not None:
             set_fields(self, n=whole_number("n", self.n, 1))
 
-    def __call__(self, frame: Any) -> Frame:
+    def __call__(self, frame: Any) -> Array:
         if self.n is None:
             raise ValueError("A stored frame declares no range of values. Give OneHot its n.")
         return super().__call__(np.atleast_1d(frame))
@@ -49,7 +50,7 @@ class OneHot(Stage):
         starts, stops = low.min(1).astype(int), high.max(1).astype(int) + 1
         return _OneHot(tuple(starts.tolist()), tuple((stops - starts).tolist()))
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         return self(frame)
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -62,14 +63,14 @@ class _OneHot(Stage):
     counts: tuple[int, ...]
 
     @cached_property
-    def _units(self) -> tuple[Frame, Frame]:
+    def _units(self) -> tuple[Array, Array]:
         """For each output unit, the input row that it watches and the value that lights it."""
         values = [start + np.arange(n) for start, n in zip(self.starts, self.counts, strict=True)]
         return np.repeat(np.arange(len(self.counts)), self.counts), np.concatenate(values)
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         rows, values = self._units
-        lit: Frame = (values == frame[rows].T).T
+        lit: Array = (values == frame[rows].T).T
         if np.count_nonzero(lit) != frame.size:
             raise ValueError(
                 f"OneHot has units for the whole numbers {values.min()} to {values.max()}, but saw "

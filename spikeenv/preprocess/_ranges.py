@@ -9,7 +9,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from spikeenv._core.spaces import Frame, FrameSpace, bounds_of, levels_of, require_box
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of, require_box
 from spikeenv.encoders._arguments import real_number, set_fields, whole_number
 from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._stage import Stage
@@ -43,7 +44,7 @@ class _Ranged:
                 f"high={self.high}."
             )
 
-    def _range_for(self, box: Box) -> tuple[Frame, Frame]:
+    def _range_for(self, box: Box) -> tuple[Array, Array]:
         """`low` and `high`, or the declared bounds in their place, ready to broadcast."""
         low, high = (
             declared if given is None else self._fitted(np.asarray(given), box.shape)
@@ -53,7 +54,7 @@ class _Ranged:
             high = np.where(high == low, low + 1, high)  # an element declared constant
         return low, high
 
-    def _fitted(self, bound: Frame, shape: tuple[int, ...]) -> Frame:
+    def _fitted(self, bound: Array, shape: tuple[int, ...]) -> Array:
         if bound.shape == shape[:1]:
             return bound.reshape(-1, *[1] * (len(shape) - 1))
         fits = bound.ndim == len(shape) and all(
@@ -95,14 +96,14 @@ class Rescale(Stage, _Ranged):
         return replace(self, low=low, high=high)
 
     @cached_property
-    def _terms(self) -> Frame:
+    def _terms(self) -> Array:
         """Offset, span, floor and ceiling, `(4, ...)`."""
         low, high = np.asarray(self.low), np.asarray(self.high)
         bounded = np.isfinite(high - low)
         choices = ((low, 0), (high - low, 1), (0, -np.inf), (1, np.inf))
         return np.array([np.where(bounded, *choice) for choice in choices], np.float32)
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         terms = self._terms
         if frame.ndim == 1 and frame.dtype is terms.dtype:  # the checks below cost more than this
             return _rescaled(frame.ravel(), terms)
@@ -127,7 +128,7 @@ class Rescale(Stage, _Ranged):
 
 
 @kernel
-def _rescaled(frame: Frame, terms: Frame) -> Frame:
+def _rescaled(frame: Array, terms: Array) -> Array:
     columns = terms.reshape(4, -1)
     groups = frame.reshape(columns.shape[1], -1)
     scaled = np.empty(groups.shape, np.float32)
@@ -176,17 +177,17 @@ class Population(Stage, _Ranged):
         return replace(self, low=rows[0].min(1), high=rows[1].max(1))
 
     @cached_property
-    def _fields(self) -> tuple[Frame, Frame]:
+    def _fields(self) -> tuple[Array, Array]:
         low, high = np.asarray(self.low), np.asarray(self.high)
         sigma = (high - low) / (self.n - 1) if self.sigma is None else np.full_like(low, self.sigma)
         return np.linspace(low, high, self.n, axis=1).copy(), -0.5 / sigma**2
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         centres, sharpness = self._fields
         if frame.ndim == 1 and frame.dtype.char != "e":  # numba has no float16
             return _responses(frame, centres, sharpness)
         distances = frame.reshape(len(frame), 1, -1) - centres[:, :, None]
-        responses: Frame = np.exp(distances**2 * sharpness[:, None, None])
+        responses: Array = np.exp(distances**2 * sharpness[:, None, None])
         return responses.astype(np.float32, order="C").reshape(-1, *frame.shape[1:])
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -196,7 +197,7 @@ class Population(Stage, _Ranged):
 
 
 @kernel
-def _responses(values: Frame, centres: Frame, sharpness: Frame) -> Frame:
+def _responses(values: Array, centres: Array, sharpness: Array) -> Array:
     # On a short vector NumPy's five calls would cost as much as CartPole's own step.
     length, n = centres.shape
     responses = np.empty(length * n, np.float32)

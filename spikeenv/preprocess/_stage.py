@@ -8,13 +8,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import (
-    Frame,
-    dtype_space,
-    is_binary,
-    looks_channels_last,
-    stacks_on_first_axis,
-)
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import dtype_space, is_binary, looks_channels_last, stacks_on_first_axis
 from spikeenv.encoders._arguments import set_fields, whole_number
 
 
@@ -37,7 +32,7 @@ class Stage(ABC):
             sizes = tuple(whole_number("input_shape", size, 1) for size in self.input_shape)
             set_fields(self, input_shape=sizes)
 
-    def __call__(self, frame: Any) -> Frame:
+    def __call__(self, frame: Any) -> Array:
         """Check a stored frame and return the stage's output for it.
 
         A mask comes back as bool, so that a later stage does not take it for bytes from 0 to 255.
@@ -61,7 +56,7 @@ class Stage(ABC):
         return output.astype(bool) if declared.dtype == np.uint8 and is_binary(declared) else output
 
     @abstractmethod
-    def apply(self, frame: Any) -> Frame:
+    def apply(self, frame: Any) -> Array:
         """The output for a frame of a space that `output_space` accepted. Leaves `frame` as is."""
 
     @abstractmethod

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import BINARY, Frame, FrameSpace, is_binary, value_range
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import BINARY, FrameSpace, is_binary, value_range
 from spikeenv.encoders._arguments import one_of, real_number, set_fields, whole_number
 from spikeenv.temporal._stage import TemporalStage, check_buffer, require_unit
 
@@ -30,10 +31,10 @@ class FrameDifference(TemporalStage):
         names = tuple(one_of("channels", name, ("on", "off", "frame")) for name in names)
         set_fields(self, lag=whole_number("lag", self.lag, 1), channels=names)
 
-    def start(self, frame: Frame) -> tuple[Frame, Any]:
+    def start(self, frame: Array) -> tuple[Array, Any]:
         return self.step(frame, (frame,) * self.lag)
 
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         rise = frame - state[0]
         on = rise.clip(0, None)
         parts = {"on": on, "off": on - rise, "frame": frame}
@@ -62,10 +63,10 @@ class Trail(TemporalStage):
             raise ValueError(f"weights must be a list of numbers, got {self.weights!r}.")
         set_fields(self, weights=tuple(real_number("weights", w, minimum=0) for w in self.weights))
 
-    def start(self, frame: Frame) -> tuple[Frame, Any]:
+    def start(self, frame: Array) -> tuple[Array, Any]:
         return self.step(frame, (frame, (np.zeros_like(frame),) * len(self.weights)))
 
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         earlier, rises = state
         rises = (*rises[1:], (frame - earlier).clip(0, None))
         trail: Any = sum(weight * rise for weight, rise in zip(self.weights, rises, strict=True))
@@ -96,14 +97,14 @@ class EventCamera(TemporalStage):
             if name != "off_threshold" or self.off_threshold is not None:
                 set_fields(self, **{name: real_number(name, getattr(self, name), above=0)})
 
-    def start(self, frame: Frame) -> tuple[Frame, Any]:
+    def start(self, frame: Array) -> tuple[Array, Any]:
         return self.step(frame, self._log(frame))
 
-    def _log(self, frame: Frame) -> Frame:
-        brightness: Frame = np.log(frame.astype(np.float64) + self.epsilon)
+    def _log(self, frame: Array) -> Array:
+        brightness: Array = np.log(frame.astype(np.float64) + self.epsilon)
         return brightness
 
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         off_threshold = self.off_threshold or self.threshold
         rise = self._log(frame) - state
         # A pixel that returns to an old value is a whole number of thresholds away, up to rounding.

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import BINARY, Frame, FrameSpace, is_binary
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import BINARY, FrameSpace, is_binary
 from spikeenv.encoders._arguments import set_fields, whole_number
 from spikeenv.encoders._jit import kernel
 from spikeenv.temporal._stage import TemporalStage, check_buffer, require_unit
@@ -28,10 +29,10 @@ class DeltaHistory(TemporalStage):
         length = whole_number("history_length", self.length, 1)
         set_fields(self, length=length, delta=whole_number("delta", self.delta, 1))
 
-    def start(self, frame: Frame) -> tuple[Frame, Any]:
+    def start(self, frame: Array) -> tuple[Array, Any]:
         return frame, (0, ())
 
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         n, stored = state
         output = frame
         if n >= self.length * self.delta:
@@ -51,7 +52,7 @@ class DeltaHistory(TemporalStage):
         check_buffer(self, self.length, space)
         return FrameSpace(0, 1, space.shape, levels=BINARY if is_binary(space) else None)
 
-    def _slots(self, state: Any) -> dict[int, Frame]:
+    def _slots(self, state: Any) -> dict[int, Array]:
         """Copies of the stored frames under the keys 1, 1 + delta, ...; empty where unfilled."""
         stored = state[1] if state else ()
         return {
@@ -63,7 +64,7 @@ class DeltaHistory(TemporalStage):
 
 
 @kernel
-def _clamped_difference(frame: Frame, others: Frame | None, last: Frame, output: Frame) -> None:
+def _clamped_difference(frame: Array, others: Array | None, last: Array, output: Array) -> None:
     # One call in place of NumPy's add, subtract and clip, each of which costs as much.
     now, before, out = frame.ravel(), last.ravel(), output.ravel()
     rest = before if others is None else others.ravel()
@@ -73,7 +74,7 @@ def _clamped_difference(frame: Frame, others: Frame | None, last: Frame, output:
 
 
 @kernel
-def _newly_lit(frame: Frame, others: Frame | None, last: Frame, output: Frame) -> None:
+def _newly_lit(frame: Array, others: Array | None, last: Array, output: Array) -> None:
     """The same for bools."""
     now, before, out = frame.ravel(), last.ravel(), output.ravel()
     rest = before if others is None else others.ravel()

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import (
-    Frame,
     is_built_in,
     looks_channels_last,
     output_of,
@@ -30,18 +30,18 @@ class TemporalStage(ABC):
     """
 
     @abstractmethod
-    def start(self, frame: Frame) -> tuple[Frame, Any]:
+    def start(self, frame: Array) -> tuple[Array, Any]:
         """The output for an episode's first frame, and the first state."""
 
     @abstractmethod
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         """The output for a later frame, and the next state."""
 
     def output_space(self, space: Box) -> Box:
         """The space of the outputs for frames from `space`; by default its shape and range."""
         return Box(space.low, space.high)
 
-    def __call__(self, frames: ArrayLike, *, first: ArrayLike | None = None) -> Frame:
+    def __call__(self, frames: ArrayLike, *, first: ArrayLike | None = None) -> Array:
         """Run on stored frames `(N, ...)`. `first`, `(N,)` bool, marks where episodes begin."""
         stored = np.asarray(frames, np.float32)
         if stored.ndim < 2 or not len(stored):
@@ -69,7 +69,7 @@ class TemporalStage(ABC):
         return np.stack(outputs)
 
 
-def kept_output(stage: TemporalStage, output: Frame) -> Frame:
+def kept_output(stage: TemporalStage, output: Array) -> Array:
     """A stage's output as float32 that is safe to keep: a user's stage may write to it again."""
     return np.asarray(output, np.float32) if is_built_in(stage) else np.array(output, np.float32)
 
@@ -96,7 +96,7 @@ class Chain(TemporalStage):
 
     stages: tuple[TemporalStage, ...]
 
-    def start(self, frame: Frame) -> tuple[Frame, Any]:
+    def start(self, frame: Array) -> tuple[Array, Any]:
         states = []
         for stage in self.stages:
             frame, state = stage.start(frame)
@@ -104,7 +104,7 @@ class Chain(TemporalStage):
             states.append(state)
         return frame, states
 
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         states = []
         for stage, own in zip(self.stages, state, strict=True):
             frame, own = stage.step(frame, own)

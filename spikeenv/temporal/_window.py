@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import Frame, FrameSpace, reshaped, value_range
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import FrameSpace, reshaped, value_range
 from spikeenv.encoders._arguments import one_of, set_fields, whole_number
 from spikeenv.temporal._stage import TemporalStage, check_buffer
 
@@ -19,7 +20,7 @@ class _Window(TemporalStage):
     def __post_init__(self) -> None:
         set_fields(self, n=whole_number("n", self.n, 1))
 
-    def start(self, frame: Frame) -> tuple[Frame, Any]:
+    def start(self, frame: Array) -> tuple[Array, Any]:
         return self.step(frame, (frame,) * self.n)
 
 
@@ -37,7 +38,7 @@ class FrameStack(_Window):
         super().__post_init__()
         one_of("axis", self.axis, ("channel", "new"))
 
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         window = (*state[1:], frame)
         return np.stack(window) if self.axis == "new" else np.concatenate(window), window
 
@@ -56,14 +57,14 @@ class FramePool(_Window):
     whose values must stay within the declared range of the frames.
     """
 
-    reduce: str | Callable[[Frame], Frame] = "max"
+    reduce: str | Callable[[Array], Array] = "max"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.reduce):
             one_of("reduce, if not a function,", self.reduce, ("max", "mean"))
 
-    def step(self, frame: Frame, state: Any) -> tuple[Frame, Any]:
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
         window = (*state[1:], frame)
         stack = np.stack(window)
         if callable(self.reduce):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from spikeenv import plot
-from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, RegularEncoder
 
 pytest.importorskip("ipywidgets")
@@ -34,7 +34,7 @@ def test_each_control_redraws():
 def test_every_encoder_starts_from_its_defaults(monkeypatch):
     monkeypatch.setattr("spikeenv.plot._explorer.overview", lambda _, c: (b"", str(c.encoder)))
     panel = plot.explorer("CartPole-v1", RegularEncoder(20), steps=1)
-    for name, kind in FAMILY.items():
+    for name, kind in ENCODERS_BY_NAME.items():
         control(panel, "encoder").value = name
         assert str(kind(20)) in shown(panel)[0].replace("&#x27;", "'")
 

@@ -76,7 +76,7 @@ def test_the_kernel_compiles_for_sm_90(rule, element, tmp_path, monkeypatch):
     if element == "u8":  # a launch makes constants of sizes that are 1
         constants |= {"neurons": 1, "frame_stride": 1, "step_stride": 1}
     signature = dict.fromkeys(spike_kernel.arg_names, "i32")
-    signature |= {"values": "*fp32", "keys": "*i64", "out": f"*{element}", "gain": "fp32"}
+    signature |= {"values": "*fp32", "keys": "*i64", "out": f"*{element}", "input_scale": "fp32"}
     signature |= dict.fromkeys(constants, "constexpr")
     source = triton.compiler.ASTSource(spike_kernel, signature, constants)
     compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"enable_fp_fusion": False})

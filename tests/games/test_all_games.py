@@ -58,7 +58,7 @@ def test_every_game_has_one_row():
 def test_frames_are_sparse_and_keep_motion(game):
     verdict = check(game)
     assert verdict.faults == KNOWN_FAULTS.get(game, [])
-    assert verdict.tally.density > 0
+    assert verdict.counter.density > 0
 
 
 def test_the_check_fails_frames_that_are_blind():

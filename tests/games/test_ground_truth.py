@@ -22,12 +22,12 @@ def with_colour(screens, colour):
 
 def test_the_pong_ball_is_present():
     found, mirrored = [], []
-    for sight in survey("ALE/Pong-v5", STEPS):
-        ram = sight.env.unwrapped.ale.getRAM().astype(int)
+    for step in survey("ALE/Pong-v5", STEPS):
+        ram = step.env.unwrapped.ale.getRAM().astype(int)
         y, x = ram[54] - 13, ram[49] - 49
         if 34 <= y < 194 and 24 <= x < 136:  # clear of the paddles, which would light the cells
-            found.append(lit_near(sight.frame, y, x, 34, 194))
-            mirrored.append(lit_near(sight.frame, y, 159 - x, 34, 194))
+            found.append(lit_near(step.frame, y, x, 34, 194))
+            mirrored.append(lit_near(step.frame, y, 159 - x, 34, 194))
     assert len(found) > 500
     assert np.mean(found) >= 0.99
     assert np.mean(mirrored) < 0.1
@@ -35,12 +35,12 @@ def test_the_pong_ball_is_present():
 
 def test_the_breakout_ball_is_present():
     found, mirrored = [], []
-    for sight in survey("ALE/Breakout-v5", STEPS):
-        ram = sight.env.unwrapped.ale.getRAM().astype(int)
+    for step in survey("ALE/Breakout-v5", STEPS):
+        ram = step.env.unwrapped.ale.getRAM().astype(int)
         y, x = ram[101] + 10, ram[99] - 49
         if 98 <= y < 184:  # clear of the bricks and the paddle
-            found.append(lit_near(sight.frame, y, x, 34, 194))
-            mirrored.append(lit_near(sight.frame, y, 159 - x, 34, 194))
+            found.append(lit_near(step.frame, y, x, 34, 194))
+            mirrored.append(lit_near(step.frame, y, 159 - x, 34, 194))
     assert len(found) > 500
     assert np.mean(found) >= 0.99
     assert np.mean(mirrored) < 0.1
@@ -50,11 +50,11 @@ def test_each_breakout_brick_is_lit_until_it_is_hit():
     # 6 rows of 18 bricks, each 6 by 8 pixels, from (57, 8). These are their middles.
     ys, xs = np.meshgrid(60 + 6 * np.arange(6), 12 + 8 * np.arange(18), indexing="ij")
     counts = set()
-    for sight in survey("ALE/Breakout-v5", 400):
-        ale = sight.env.unwrapped.ale
+    for step in survey("ALE/Breakout-v5", 400):
+        ale = step.env.unwrapped.ale
         if ale.getEpisodeFrameNumber() > 0 and ale.getRAM()[101] + 10 > 105:  # ball out of the way
-            standing = sight.screens[-1][:, ys, xs].any(axis=0)
-            assert np.array_equal(sight.frame[0, (ys - 34) // 2, xs // 2], standing)
+            standing = step.screens[-1][:, ys, xs].any(axis=0)
+            assert np.array_equal(step.frame[0, (ys - 34) // 2, xs // 2], standing)
             counts.add(standing.sum())
     assert max(counts) == 108
     assert len(counts) > 2
@@ -62,11 +62,11 @@ def test_each_breakout_brick_is_lit_until_it_is_hit():
 
 def test_space_invaders_shots_are_present_though_they_blink():
     found, on_last_screen = [], []
-    for sight in survey("ALE/SpaceInvaders-v5", STEPS):
-        shots = with_colour(sight.screens, (142, 142, 142))
+    for step in survey("ALE/SpaceInvaders-v5", STEPS):
+        shots = with_colour(step.screens, (142, 142, 142))
         if shots.any():
-            found.append(all(lit_near(sight.frame, y, x, 10, 195) for y, x in np.argwhere(shots)))
-            on_last_screen.append(with_colour(sight.screens[-1:], (142, 142, 142)).any())
+            found.append(all(lit_near(step.frame, y, x, 10, 195) for y, x in np.argwhere(shots)))
+            on_last_screen.append(with_colour(step.screens[-1:], (142, 142, 142)).any())
     assert len(found) > 500
     assert np.mean(found) >= 0.99
     assert np.mean(on_last_screen) < 0.9
@@ -74,10 +74,10 @@ def test_space_invaders_shots_are_present_though_they_blink():
 
 def test_space_invaders_keeps_the_mother_ship_and_drops_the_score_in_its_rows():
     seen = set()
-    for sight in survey("ALE/SpaceInvaders-v5", STEPS):
-        ship = with_colour([screen[:, 10:20] for screen in sight.screens], (151, 25, 122)).any()
-        shot = with_colour([screen[:, 10:20] for screen in sight.screens], (142, 142, 142)).any()
+    for step in survey("ALE/SpaceInvaders-v5", STEPS):
+        ship = with_colour([screen[:, 10:20] for screen in step.screens], (151, 25, 122)).any()
+        shot = with_colour([screen[:, 10:20] for screen in step.screens], (142, 142, 142)).any()
         if not shot:
-            assert sight.frame[0, :4].any() == ship
+            assert step.frame[0, :4].any() == ship
             seen.add(bool(ship))
     assert seen == {False, True}

@@ -1,6 +1,6 @@
 import numpy as np
 
-from spikeenv._analysis.motion import Tally, edge_map, moved
+from spikeenv._analysis.motion import MotionCounter, edge_map, moved
 
 
 def screen(y=None, x=None, colour=9, ground=0):
@@ -37,9 +37,9 @@ def test_eight_pixels_are_motion_and_seven_are_not():
 
 
 def test_tally():
-    tally = Tally()
-    tally.add(np.array([1, 0]), moving=False)
-    assert tally.motion_kept is None
+    counter = MotionCounter()
+    counter.add(np.array([1, 0]), moving=False)
+    assert counter.motion_kept is None
     for frame, moving in ([0, 1], True), ([0, 1], True), ([0, 0], False):
-        tally.add(np.array(frame), moving=moving)
-    assert (tally.density, tally.motion_kept) == (3 / 8, 1 / 2)
+        counter.add(np.array(frame), moving=moving)
+    assert (counter.density, counter.motion_kept) == (3 / 8, 1 / 2)

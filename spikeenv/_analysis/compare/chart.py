@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from spikeenv._analysis.compare.display import Row, heading, printable
+from spikeenv._analysis.compare.display import ResultRow, heading, printable
 from spikeenv.plot._frames import axes_or_new
 
 _MARKERS = "osD^vP*X"
 
 
-def draw(rows: Sequence[Row], x: str, y: str, ax: Any) -> Axes:
+def draw(rows: Sequence[ResultRow], x: str, y: str, ax: Any) -> Axes:
     """A point a row: its colour is the encoder, and its shape the pipeline if there are several."""
     shown = [row for row in rows if np.isfinite([row[x], row[y]]).all()]
     if not shown:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-Row: TypeAlias = Mapping[str, Any]
+ResultRow: TypeAlias = Mapping[str, Any]
 
 # Each block's columns, with their headings.
 _BLOCKS = {
@@ -44,12 +44,12 @@ def heading(column: str) -> str:
     return _HEADINGS.get(column) or "R², " + printable(column.removeprefix("r2(")[:-1])
 
 
-def row_name(row: Row) -> str:
+def row_name(row: ResultRow) -> str:
     """The encoder's name, after the pipeline's if there is one."""
     return printable(" / ".join(name for name in (row["pipeline"], row["encoder"]) if name))
 
 
-def as_text(rows: Sequence[Row], columns: Sequence[str], settings: Row) -> str:
+def as_text(rows: Sequence[ResultRow], columns: Sequence[str], settings: ResultRow) -> str:
     """Aligned plain text."""
     lines = _summary(settings)
     for title, table in _blocks(rows, columns):
@@ -60,7 +60,7 @@ def as_text(rows: Sequence[Row], columns: Sequence[str], settings: Row) -> str:
     return "\n".join(lines)
 
 
-def as_html(rows: Sequence[Row], columns: Sequence[str], settings: Row) -> str:
+def as_html(rows: Sequence[ResultRow], columns: Sequence[str], settings: ResultRow) -> str:
     """Tables in which all text is escaped, and which MathJax leaves alone."""
     parts = [f"<p>{html.escape(' '.join(_summary(settings)))}</p>"]
     for title, (head, *body) in _blocks(rows, columns):
@@ -78,7 +78,7 @@ def _tags(tag: str, cells: Sequence[str]) -> str:
     return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
 
 
-def _summary(settings: Row) -> list[str]:
+def _summary(settings: ResultRow) -> list[str]:
     seeds, frames = len(settings["seeds"]), f"{settings['steps']:,} frames"
     size = f"mean ± sd over {seeds} seeds of {frames} each" if seeds > 1 else f"1 seed of {frames}"
     return [
@@ -88,7 +88,9 @@ def _summary(settings: Row) -> list[str]:
     ]
 
 
-def _blocks(rows: Sequence[Row], columns: Sequence[str]) -> Iterator[tuple[str, list[list[str]]]]:
+def _blocks(
+    rows: Sequence[ResultRow], columns: Sequence[str]
+) -> Iterator[tuple[str, list[list[str]]]]:
     """The title and cells of each block in which any figure is defined."""
     for title, block in _BLOCKS.items():
         each_label = [c for c in columns if c not in _HEADINGS and "r2" in block]
@@ -99,7 +101,7 @@ def _blocks(rows: Sequence[Row], columns: Sequence[str]) -> Iterator[tuple[str, 
             yield title, [list(line) for line in zip(names, *cells, strict=True)]
 
 
-def _cells(rows: Sequence[Row], column: str) -> list[str]:
+def _cells(rows: Sequence[ResultRow], column: str) -> list[str]:
     """A column's heading and figures, padded so that the ± signs line up."""
     pairs = [written_figure(row[column], row[f"{column}_sd"]) for row in rows]
     width = max(len(spread) for _, spread in pairs)

@@ -5,9 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array, Info
 from spikeenv._envs.rollout import SpikingEnv
-from spikeenv._frames.wrappers import Info
 from spikeenv._spikes.layouts import as_numbers
 
 Labeller: TypeAlias = Callable[[Any, Info], Any]
@@ -36,7 +35,7 @@ def built_in_labeller(env: SpikingEnv) -> Labeller | None:
     return positions
 
 
-def named_columns(labels: Any, count: int) -> dict[str, Frame]:
+def named_columns(labels: Any, count: int) -> dict[str, Array]:
     """Labels `(N,)`, `(N, K)` or a dict of those, as named float columns `(N,)`."""
     columns = {}
     for name, values in labels.items() if isinstance(labels, Mapping) else [("label", labels)]:
@@ -50,7 +49,7 @@ def named_columns(labels: Any, count: int) -> dict[str, Frame]:
     return columns
 
 
-def stacked(answers: list[Any]) -> dict[str, Frame]:
+def stacked(answers: list[Any]) -> dict[str, Array]:
     """A labeller's answers for N frames, as named float columns `(N,)`."""
     rows = [
         named_columns(

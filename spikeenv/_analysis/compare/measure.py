@@ -11,7 +11,7 @@ import torch
 
 from spikeenv import stats
 from spikeenv._analysis.compare.sources import Sample
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._spikes.layouts import fano_of_counts
 from spikeenv.encoders import Encoder
 
@@ -55,7 +55,7 @@ def measure(
     }
 
 
-def _chunks(encoder: Encoder, frames: Frame, keys: Frame) -> Iterator[tuple[Frame, Frame]]:
+def _chunks(encoder: Encoder, frames: Array, keys: Array) -> Iterator[tuple[Array, Array]]:
     """A few frames `(B, ...)` at a time, with their float32 spikes `(B, T, ...)`."""
     size = max(_CHUNK_VALUES // (frames[0].size * encoder.steps), 1)
     for at in range(0, len(frames), size):
@@ -64,8 +64,8 @@ def _chunks(encoder: Encoder, frames: Frame, keys: Frame) -> Iterator[tuple[Fram
 
 
 def _read_all(
-    encoder: Encoder, frames: Frame, keys: Frame, for_probe: bool
-) -> tuple[dict[str, float], Frame]:
+    encoder: Encoder, frames: Array, keys: Array, for_probe: bool
+) -> tuple[dict[str, float], Array]:
     """The activity over all frames, and the probe's features `(N, 2, cells)`.
 
     Those are each cell's spike count, and its count with earlier spikes weighing more.
@@ -89,7 +89,7 @@ def _read_all(
     return activity, np.concatenate(features) if features else np.empty(0)
 
 
-def _pooled(sums: Frame) -> Frame:
+def _pooled(sums: Array) -> Array:
     """`(B, 2, ...)` as `(B, 2, cells)`, with each plane of an image summed in square blocks.
 
     With a weight for each pixel, the probe would know only the places that it was fitted on.
@@ -102,7 +102,7 @@ def _pooled(sums: Frame) -> Frame:
     return sums
 
 
-def _probe(features: Frame, sample: Sample) -> dict[str, float]:
+def _probe(features: Array, sample: Sample) -> dict[str, float]:
     if not sample.labels:
         return {}
     labels = np.stack(list(sample.labels.values()), 1)
@@ -112,7 +112,7 @@ def _probe(features: Frame, sample: Sample) -> dict[str, float]:
     return {"r2_counts": _mean(counts), "r2": _mean(both), **(each if len(each) > 1 else {})}
 
 
-def _fano(encoder: Encoder, frames: Frame, random: np.random.Generator) -> float:
+def _fano(encoder: Encoder, frames: Array, random: np.random.Generator) -> float:
     factors = []
     for frame in frames:
         trials = np.broadcast_to(frame, (_FANO_TRIALS, *frame.shape))
@@ -124,15 +124,15 @@ def _fano(encoder: Encoder, frames: Frame, random: np.random.Generator) -> float
 
 def _study(
     encoder: Encoder,
-    frames: Frame,
-    keys: Frame,
+    frames: Array,
+    keys: Array,
     random: np.random.Generator,
     span: float,
     drop: float,
     jitter: float,
 ) -> dict[str, float]:
     """The timing of the spikes, and the fidelity of what they decode to."""
-    found: defaultdict[str, list[Frame]] = defaultdict(list)
+    found: defaultdict[str, list[Array]] = defaultdict(list)
     for some, spikes in _chunks(encoder, frames, keys):
         fired, seed, dt = spikes != 0, int(random.integers(2**63)), encoder.dt
         found["cv"].append(stats.interval_cv(fired, "BT"))
@@ -148,7 +148,7 @@ def _study(
     return {column: _mean(np.concatenate(values)) for column, values in found.items()}
 
 
-def _microseconds(encoder: Encoder, frames: Frame, keys: Frame) -> float:
+def _microseconds(encoder: Encoder, frames: Array, keys: Array) -> float:
     """The median time for one frame, as an env asks for it."""
     seconds = []
     for turn in range(_TIMED_FRAMES):
@@ -160,7 +160,7 @@ def _microseconds(encoder: Encoder, frames: Frame, keys: Frame) -> float:
     return 1e6 * float(np.median(seconds))
 
 
-def _mean(values: Frame) -> float:
+def _mean(values: Array) -> float:
     """The mean of the values that are defined; NaN if none is."""
     defined = values[~np.isnan(values)]
     return float(defined.mean()) if defined.size else math.nan

@@ -17,7 +17,7 @@ from spikeenv._analysis.compare.table import Comparison
 from spikeenv._analysis.probe import FEWEST_EPISODES
 from spikeenv._core.describe import describe
 from spikeenv._envs.policies import Policy, checked_policy
-from spikeenv._spikes.by_name import FAMILY
+from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.encoders._callable import as_encoder
@@ -140,7 +140,7 @@ def _by_name(encoders: Any) -> dict[str, Any]:
 
 def default_encoders(time: float) -> dict[str, Encoder]:
     """The built-in encoders that spike."""
-    family = {name: kind(time) for name, kind in FAMILY.items()}
+    family = {name: kind(time) for name, kind in ENCODERS_BY_NAME.items()}
     return {name: encoder for name, encoder in family.items() if not encoder.analog}
 
 

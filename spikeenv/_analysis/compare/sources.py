@@ -11,8 +11,9 @@ import gymnasium
 import numpy as np
 
 from spikeenv._analysis.compare.labels import built_in_labeller, named_columns, stacked
+from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import Frame, value_range
+from spikeenv._core.spaces import value_range
 from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv, play
 from spikeenv._envs.shared import FRAME_OPTIONS
@@ -30,9 +31,9 @@ _PROBE_EPISODES, _SHORTEST_CUT = 10, 50
 class Sample:
     """The frames `(N, ...)` that all encoders get, with each one's episode and labels `(N,)`."""
 
-    frames: Frame
-    episode_ids: Frame
-    labels: dict[str, Frame]
+    frames: Array
+    episode_ids: Array
+    labels: dict[str, Array]
 
     @property
     def labelled_episodes(self) -> int:
@@ -85,7 +86,7 @@ class Stored:
         if isinstance(store, Recording):
             if episode_ids is not None:
                 raise ValueError("A recording knows its episodes. Leave episode_ids out.")
-            self._store: Recording | Frame = store
+            self._store: Recording | Array = store
             self._episode_ids = np.arange(len(store.episode_lengths)).repeat(store.episode_lengths)
             self.name, self._length = str(store.config["env"]), store.steps
             self.shape, self._gain = store.codec.frame_space.shape, store.codec.max_prob
@@ -199,7 +200,7 @@ def _variants(pipelines: Any, shared: Mapping[str, Any]) -> Iterator[tuple[str, 
         yield str(name), variant
 
 
-def _as_frames(source: Any) -> Frame:
+def _as_frames(source: Any) -> Array:
     if not isinstance(source, list | tuple) and not hasattr(source, "shape"):
         raise TypeError(
             f"compare needs an id, an env, a spikeenv.Recording or frames (N, ...), got {source!r}."
@@ -217,6 +218,6 @@ def _as_frames(source: Any) -> Frame:
     return frames
 
 
-def _room_for(count: int, shape: tuple[int, ...]) -> Frame:
+def _room_for(count: int, shape: tuple[int, ...]) -> Array:
     check_size("The compared frames", {"frames (steps)": count, "values": math.prod(shape)}, 4)
     return np.empty((count, *shape), np.float32)

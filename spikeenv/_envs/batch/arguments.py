@@ -12,11 +12,11 @@ from spikeenv._core.host import on_host
 from spikeenv._core.spaces import levels_of
 from spikeenv._envs.batch.cores import core_count
 from spikeenv._envs.batch.rows import Plan, Summary
-from spikeenv._envs.shared import Assembly
+from spikeenv._envs.shared import EnvOptions
 from spikeenv.encoders._arguments import one_of, whole_number
 
 
-def plans_for(env: object, num_envs: object, assembly: Assembly, on_frame: Any) -> list[Plan]:
+def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: Any) -> list[Plan]:
     """A plan for each row."""
     listed = isinstance(env, list | tuple)
     sources: list[Any] = list(env) if isinstance(env, list | tuple) else [env]
@@ -39,8 +39,8 @@ def plans_for(env: object, num_envs: object, assembly: Assembly, on_frame: Any) 
     return [
         Plan(
             source,
-            replace(assembly.frame_options, on_frame=callback),
-            assembly.need_unit,
+            replace(env_options.frame_options, on_frame=callback),
+            env_options.need_unit,
             registry.get(source) if isinstance(source, str) else None,
         )
         for source, callback in zip(sources, callbacks, strict=True)

@@ -11,7 +11,8 @@ from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from spikeenv._core.spaces import Frame, FrameSpace, bounds_of, levels_of
+from spikeenv._core.aliases import Array, Info
+from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.batch import arguments
 from spikeenv._envs.batch.infos import merged, objects
@@ -21,11 +22,10 @@ from spikeenv._envs.batch.ready import ReadyRows
 from spikeenv._envs.batch.rows import Calls, Outcome, Plan, Rows, Summary
 from spikeenv._envs.batch.table import entry_type, hold, observation_at
 from spikeenv._envs.batch.tensors import row_tensor
-from spikeenv._envs.checkpoint import opened, sealed
-from spikeenv._envs.shared import Assembly, SpikeSource, lists_options
+from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
+from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.observe import OBSERVATION_KEYS
 from spikeenv._frames.stack import random_states, set_random_states
-from spikeenv._frames.wrappers import Info
 from spikeenv._spikes.codec import check_batch_size, direct_writer, spike_space
 from spikeenv.encoders._arguments import one_of, real_number
 
@@ -46,6 +46,10 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         autoreset: "next_step" (the default; a ready VectorEnv keeps its own), "same_step",
             "disabled", or "hold", under which a finished row gives zeros until it is reset.
         on_frame: One function for all rows, or a list with a function or None for each.
+
+    Attributes:
+        autoreset: The name of the mode in use.
+        reports_games: Whether `info["game"]` gives whole games' scores; a ready VectorEnv has none.
     """
 
     @lists_options
@@ -62,39 +66,40 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         **options: Any,
     ) -> None:
         on_frame = options.pop("on_frame", None) if not isinstance(env, VectorEnv) else None
-        assembly = Assembly(type(self), encoder, options)
+        env_options = EnvOptions(type(self), encoder, options)
         timeout = math.inf if timeout is None else real_number("timeout", timeout, above=0)
         if start_method is not None:
             one_of("start_method", start_method, multiprocessing.get_all_start_methods())
-        self._autoreset = arguments.autoreset_name("next_step" if autoreset is None else autoreset)
+        self.autoreset = arguments.autoreset_name("next_step" if autoreset is None else autoreset)
+        self.reports_games = not isinstance(env, VectorEnv)
         self._rows: Rows | Pool
         if isinstance(env, VectorEnv):
-            self._rows = ready = ReadyRows(env, assembly.frame_options, assembly.need_unit)
+            self._rows = ready = ReadyRows(env, env_options.frame_options, env_options.need_unit)
             self.num_envs = env.num_envs
-            asked = {"num_envs": num_envs, "autoreset": autoreset and self._autoreset}
+            asked = {"num_envs": num_envs, "autoreset": autoreset and self.autoreset}
             ready.refuse_other({**asked, "parallel": parallel or None})
-            self._autoreset = ready.autoreset
+            self.autoreset = ready.autoreset
         else:
-            plans = arguments.plans_for(env, num_envs, assembly, on_frame)
+            plans = arguments.plans_for(env, num_envs, env_options, on_frame)
             self.num_envs = len(plans)
             workers = arguments.worker_count(parallel, self.num_envs)
-            self._rows = _hosted(plans, assembly, workers, timeout, start_method)
+            self._rows = _hosted(plans, env_options, workers, timeout, start_method)
         try:
-            self._describe(list(self._call_all("summary").values()), assembly)
+            self._describe(list(self._call_all("summary").values()), env_options)
         except BaseException:
             if not isinstance(env, VectorEnv):
                 self._rows.close()
             raise
         self._started = False
 
-    def _describe(self, summaries: list[Summary], assembly: Assembly) -> None:
+    def _describe(self, summaries: list[Summary], env_options: EnvOptions) -> None:
         arguments.check_rows_agree(summaries)
         first, count = summaries[0], self.num_envs
         self.single_frame_space = frames = first.frame_space
         self.frame_space = FrameSpace(
             *bounds_of(frames), (count, *frames.shape), levels=levels_of(frames)
         )
-        self._codec = assembly.codec(frames)
+        self._codec = env_options.codec(frames)
         check_batch_size(self.codec, count)
         self._writer, self._everywhere = direct_writer(self.codec, count), np.ones(count, bool)
         self.single_observation_space = spike_space(self.codec, None)
@@ -105,11 +110,11 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         self.action_meanings = first.action_meanings if agreed else None
         self._actions = ActionReader(first.action_space, self.action_meanings)
         self.render_mode = first.render_mode
-        mode = AutoresetMode["DISABLED" if self._autoreset == "hold" else self._autoreset.upper()]
+        mode = AutoresetMode["DISABLED" if self.autoreset == "hold" else self.autoreset.upper()]
         self.metadata = {**first.metadata, "autoreset_mode": mode}
         self._config = {
             "num_envs": count,
-            "autoreset": self._autoreset,
+            "autoreset": self.autoreset,
             "rows": [summary.config for summary in summaries],
             **self._coding(),
         }
@@ -138,7 +143,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, Info]:
         """Play one action a row. If any is refused, no row moves."""
         self._check_started()
-        mode, actions = self._autoreset, self._actions.many(actions, self.num_envs)
+        mode, actions = self.autoreset, self._actions.many(actions, self.num_envs)
         table = self._rows.table
         flags = zip(table["terminated"].tolist(), table["truncated"].tolist(), strict=True)
         ended = [row for row, own in enumerate(flags) if any(own) and mode != "same_step"]
@@ -182,7 +187,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         return outcomes, observation
 
     def _observe(
-        self, outcomes: Mapping[int, Outcome], observation: Observation, **more: Frame
+        self, outcomes: Mapping[int, Outcome], observation: Observation, **more: Array
     ) -> tuple[torch.Tensor, Info]:
         spikes, columns = observation.finish()
         first = row_tensor(self._rows.table["first"], self.codec.device)
@@ -234,12 +239,12 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             "truncated": table["truncated"].copy(),
             "action_space": random_states(self.action_space),
         }
-        return sealed(self._config, state)
+        return to_checkpoint(self._config, state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> tuple[torch.Tensor, Info]:
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
         self._check_open()
-        saved = opened(state, self._config)
+        saved = from_checkpoint(state, self._config)
         outcomes, _ = self._move({row: ("restore", own) for row, own in enumerate(saved["rows"])})
         table = self._rows.table
         for key in OBSERVATION_KEYS:  # a held row shows less than its game does
@@ -254,7 +259,11 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
 
 
 def _hosted(
-    plans: list[Plan], assembly: Assembly, workers: int, timeout: float, start_method: str | None
+    plans: list[Plan],
+    env_options: EnvOptions,
+    workers: int,
+    timeout: float,
+    start_method: str | None,
 ) -> Rows | Pool:
     if workers and any(plan.options.on_frame for plan in plans):
         raise ValueError(
@@ -262,7 +271,7 @@ def _hosted(
         )
     # One row first, so that a wrong option fails at once and as itself, not in a worker.
     first = plans[0].build()
-    check_batch_size(assembly.codec(first.frames.frame_space), len(plans))
+    check_batch_size(env_options.codec(first.frames.frame_space), len(plans))
     if not workers:
         return Rows(dict(enumerate([first, *(plan.build() for plan in plans[1:])])))
     first.frames.close()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._frames.wrappers import Info
+from spikeenv._core.aliases import Info
 
 
 def merged(infos: Mapping[int, Info], rows: int) -> Info:

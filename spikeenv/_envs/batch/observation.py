@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from spikeenv._core.spaces import Frame
-from spikeenv._frames.wrappers import Info
+from spikeenv._core.aliases import Array, Info
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders._direct import DirectWriter
 
@@ -15,7 +14,7 @@ class Observation:
     A worker that is done leaves a core free, on which its rows are encoded while others play.
     """
 
-    def __init__(self, table: Frame, codec: SpikeCodec, writer: DirectWriter | None) -> None:
+    def __init__(self, table: Array, codec: SpikeCodec, writer: DirectWriter | None) -> None:
         self._table, self._codec, self._writer = table, codec, writer
         self._columns: Info = {}
         self._taken: list[range] = []

@@ -9,13 +9,13 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from spikeenv._core.aliases import Info, Step
 from spikeenv._envs.batch.infos import row_of
 from spikeenv._envs.batch.rows import Row, Rows
-from spikeenv._frames.observe import Frames
+from spikeenv._frames.observe import ObserveFrames
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import Context
 from spikeenv._frames.stack import task_of
-from spikeenv._frames.wrappers import Info, Step
 
 
 class _Feed(gymnasium.Env[Any, Any]):
@@ -72,7 +72,7 @@ class ReadyRows(Rows):
         pipeline = options.pipeline(context, (0, 0), need_unit)
         clip = is_atari if options.clip_rewards is None else options.clip_rewards
         self._feeds = [_Feed(vector) for _ in range(vector.num_envs)]
-        rows = [Row(Frames(feed, pipeline, options, None, clip)) for feed in self._feeds]
+        rows = [Row(ObserveFrames(feed, pipeline, options, None, clip)) for feed in self._feeds]
         super().__init__(dict(enumerate(rows)))
 
     def refuse_other(self, asked: Info) -> None:

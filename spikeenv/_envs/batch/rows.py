@@ -13,12 +13,11 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array, Env, Info, Step
 from spikeenv._envs.batch.table import FRAME_KEYS, entry_type
-from spikeenv._frames.observe import OBSERVATION_KEYS, Frames
+from spikeenv._frames.observe import OBSERVATION_KEYS, ObserveFrames
 from spikeenv._frames.options import FrameOptions
-from spikeenv._frames.stack import Game
-from spikeenv._frames.wrappers import Env, Info, Step
+from spikeenv._frames.stack import WrapperStack
 
 IDLE = -1
 
@@ -55,7 +54,7 @@ class _Moved(NamedTuple):
 class Row:
     """One env of a batch. The batch decides when it resets, so a row keeps no state of its own."""
 
-    def __init__(self, frames: Frames, game: Game | None = None) -> None:
+    def __init__(self, frames: ObserveFrames, game: WrapperStack | None = None) -> None:
         self.frames, self._game = frames, game
         frames.lends = True
 
@@ -98,7 +97,7 @@ class Row:
     def restore(self, state: Info) -> _Moved:
         return _Moved(self._saveable().restore(state))
 
-    def _saveable(self) -> Game:
+    def _saveable(self) -> WrapperStack:
         if self._game is None:
             raise TypeError(
                 "A ready vector env cannot be saved. Give BatchedEnvironment an id, or functions "
@@ -120,7 +119,7 @@ class Plan:
         if self.spec is not None:
             gymnasium.registry.setdefault(self.spec.id, self.spec)
         env = self.source if isinstance(self.source, str) else self.source()
-        game = Game(env, self.options, self.need_unit)
+        game = WrapperStack(env, self.options, self.need_unit)
         return Row(game.frames, game)
 
 
@@ -131,7 +130,7 @@ class Rows:
     """
 
     def __init__(
-        self, rows: Mapping[int, Row], table: Frame | None = None, busy: c_int64 | None = None
+        self, rows: Mapping[int, Row], table: Array | None = None, busy: c_int64 | None = None
     ) -> None:
         if len({id(row.frames.unwrapped) for row in rows.values()}) < len(rows):
             raise ValueError("Several rows got the same env. The function must make a new one.")

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._core.spaces import Frame
-from spikeenv._frames.observe import OBSERVATION_KEYS, Frames
-from spikeenv._frames.wrappers import Info
+from spikeenv._core.aliases import Array, Info
+from spikeenv._frames.observe import OBSERVATION_KEYS, ObserveFrames
 
 FRAME_KEYS = ("gym_obs", "delta_obs")
 
 
-def entry_type(frames: Frames) -> np.dtype[Any]:
+def entry_type(frames: ObserveFrames) -> np.dtype[Any]:
     """One row's entry: the `OBSERVATION_KEYS`, then what its last step gave."""
     dtype = bool if frames.holds_masks else np.float32
     fields: list[Any] = [
@@ -27,7 +26,7 @@ def entry_type(frames: Frames) -> np.dtype[Any]:
     return np.dtype(fields, align=True)
 
 
-def observation_at(table: Frame, row: int) -> Info:
+def observation_at(table: Array, row: int) -> Info:
     """The `OBSERVATION_KEYS` of one row, with float32 frames."""
     entry = table[row]
     return {
@@ -36,7 +35,7 @@ def observation_at(table: Frame, row: int) -> Info:
     }
 
 
-def hold(table: Frame, rows: list[int]) -> None:
+def hold(table: Array, rows: list[int]) -> None:
     """Have finished `rows` give zeros and no reward, with their flags as they are."""
     for key in (*FRAME_KEYS, "first", "reward", "raw_reward"):
         table[key][rows] = 0

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import Frame
 from spikeenv.encoders._inputs import CPU
 
 
@@ -61,7 +61,7 @@ def _arrays(value: Any) -> Any:
     return type(value)(map(_arrays, value)) if type(value) in (list, tuple) else on_host(value)
 
 
-def row_tensor(values: Frame, device: torch.device | str) -> torch.Tensor:
+def row_tensor(values: Array, device: torch.device | str) -> torch.Tensor:
     """A copy of `values`, `(B,)`, on `device`. The host does not wait for a card."""
     tensor = torch.from_numpy(values.copy())
     if device != CPU:

@@ -10,10 +10,10 @@ import numpy as np
 from ale_py import ALEInterface, ALEState
 from ale_py.env import AtariEnv
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array, Env, Info, Step
 from spikeenv._frames.atari.gray import GrayReader
 from spikeenv._frames.presets import Source
-from spikeenv._frames.wrappers import Env, Info, Layer, Step, wrappers_of
+from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
 
 # Listed, so that an argument which ALE adds later does not make stored checkpoints look foreign.
 _SETTINGS = (
@@ -46,14 +46,14 @@ def observations_are_wrapped(env: Env) -> bool:
     )
 
 
-def _reader(ale: ALEInterface, source: Source | None) -> Callable[[], Frame | None]:
+def _reader(ale: ALEInterface, source: Source | None) -> Callable[[], Array | None]:
     if source == "palette":
         # Only the last two are ever in use, and memory that is used again is still in the cache.
         screens = itertools.cycle(
             [(s[0], s) for s in np.empty((2, 1, *ale.getScreenDims()), np.uint8)]
         )
 
-        def read_palette() -> Frame:
+        def read_palette() -> Array:
             plane, screen = next(screens)
             ale.getScreen(plane)
             return screen  # type: ignore[no-any-return]
@@ -66,7 +66,7 @@ def _reader(ale: ALEInterface, source: Source | None) -> Callable[[], Frame | No
     return ale.getRAM if source == "ram" else lambda: None
 
 
-class Emulator(Layer):
+class Emulator(InnerWrapper):
     """Plays the frame skip as `AtariEnv.step` does, and keeps what the pipeline reads.
 
     `reading` is the `source`, `(C, H, W)` or the RAM, or with `pair` those of the last two frames.
@@ -81,7 +81,7 @@ class Emulator(Layer):
         pair: bool,
         observe: bool,
         frameskip: int | None,
-        on_frame: Callable[[Frame], object] | None,
+        on_frame: Callable[[Array], object] | None,
     ) -> None:
         super().__init__(atari)
         self._atari, self._ale, self._buttons = atari, atari.ale, atari._action_set
@@ -152,15 +152,15 @@ class Emulator(Layer):
         made_with = self._atari._ezpickle_kwargs
         return {**{name: made_with[name] for name in _SETTINGS}, "frameskip": self._frameskip}
 
-    def ram(self) -> Frame:
+    def ram(self) -> Array:
         """The console's 128 bytes."""
         return self._ale.getRAM()
 
-    def snapshot(self) -> Frame:
+    def snapshot(self) -> Array:
         """The console and its random state. Exact only if a reset comes next."""
         return np.frombuffer(self._ale.cloneState(include_rng=True).serialize(), np.uint8)
 
-    def restore(self, snapshot: Frame) -> None:
+    def restore(self, snapshot: Array) -> None:
         """Go back to a `snapshot`."""
         self._ale.restoreState(ALEState(snapshot.tobytes()))
 

@@ -10,20 +10,20 @@ import ale_py
 import gymnasium
 import numpy as np
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv._frames.atari.scenery import Hatch, Layers, Zone
 from spikeenv.preprocess._foreground import Foreground
 from spikeenv.preprocess._foreground_rules import RULES, join_objects
 from spikeenv.preprocess._geometry import Crop, Mask, Subsample, max_of_cells
 from spikeenv.preprocess._stage import Stage
 
-Row: TypeAlias = dict[str, Any]
+GameEntry: TypeAlias = dict[str, Any]
 
 _SIZE = (80, 80)
 
 
 @cache
-def table() -> dict[str, Row]:
+def table() -> dict[str, GameEntry]:
     """The rows by ROM name, such as "space_invaders"."""
     return tomllib.loads((files(__package__) / "games.toml").read_text("utf-8"))
 
@@ -45,7 +45,7 @@ def binary_stages(game: str | None) -> tuple[Stage, ...]:
     return row_stages(table()[game])
 
 
-def joined_at_once(stages: Sequence[Any]) -> Callable[[Frame, Frame], Frame] | None:
+def joined_at_once(stages: Sequence[Any]) -> Callable[[Array, Array], Array] | None:
     """For a row's stages, a quicker way to the maximum of their outputs on two screens, as bools.
 
     The emulator leaves the caches cold, so that each call from Python costs more than its work.
@@ -57,7 +57,7 @@ def joined_at_once(stages: Sequence[Any]) -> Callable[[Frame, Frame], Frame] | N
     rule, background = list(RULES).index(find.rule), np.array(find.background, np.uint8)
     cropped, shrunk = (1, crop.bottom - crop.top, crop.right - crop.left), (1, *_SIZE)
 
-    def joined(earlier: Frame, later: Frame) -> Frame:
+    def joined(earlier: Array, later: Array) -> Array:
         objects, frame = np.empty(cropped, np.uint8), np.empty(shrunk, bool)
         join_objects(earlier, later, boxes, rule, background, objects)
         max_of_cells(objects, frame)
@@ -66,7 +66,7 @@ def joined_at_once(stages: Sequence[Any]) -> Callable[[Frame, Frame], Frame] | N
     return joined
 
 
-def row_stages(row: Row) -> tuple[Stage, ...]:
+def row_stages(row: GameEntry) -> tuple[Stage, ...]:
     """The stages that a row of the table describes."""
     reading = dict(row)
     crop, hidden, others = reading.pop("crop"), reading.pop("hide", ()), reading.pop("zones", ())
@@ -82,7 +82,7 @@ def row_stages(row: Row) -> tuple[Stage, ...]:
 def _zone(
     crop: Sequence[int], box: Sequence[int], rule: str, background: Sequence[int] = (), **rest: Any
 ) -> Zone:
-    fields: Row = {
+    fields: GameEntry = {
         key: tuple(item) if isinstance(item, list) else item for key, item in rest.items()
     }
     return Zone(_within(crop, box), Foreground(rule, background), **fields)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from ale_py import ALEInterface
 
-from spikeenv._core.spaces import Frame
+from spikeenv._core.aliases import Array
 from spikeenv.encoders._jit import kernel
 
 _UNKNOWN = -1
@@ -27,7 +27,7 @@ class GrayReader:
             [(ale.getScreenGrayscale()[None], ale.getScreen()) for _ in range(2)]
         )
 
-    def __call__(self) -> Frame:
+    def __call__(self) -> Array:
         """The screen as uint8 `(1, H, W)`, which the call after the next overwrites."""
         gray, painted = next(self._pictures)
         self._ale.getScreen(self._colours)
@@ -38,7 +38,7 @@ class GrayReader:
 
 
 @kernel
-def _repaint(gray: Frame, painted: Frame, colours: Frame, gray_of_colour: Frame) -> bool:
+def _repaint(gray: Array, painted: Array, colours: Array, gray_of_colour: Array) -> bool:
     """Bring `gray` and `painted` up to `colours`; False if a colour is not known yet."""
     for y in range(len(colours)):
         old, new, out = painted[y], colours[y], gray[0, y]

@@ -17,7 +17,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._core.spaces import Frame, FrameSpace, image_shape
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import FrameSpace, image_shape
 from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._foreground import Foreground
 from spikeenv.preprocess._stage import Stage
@@ -45,17 +46,17 @@ class Zone:
         return self != Zone(self.box, self.foreground)
 
     @cached_property
-    def _listed(self) -> Frame:
+    def _listed(self) -> Array:
         layers = np.full(256, _UNLISTED, np.uint8)
         for layer, colours in (FAINT, self.faint), (SCENERY, self.scenery), (OBJECT, self.solid):
             layers[list(colours)] = layer
         return layers
 
-    def mask(self, screen: Frame) -> Frame:
+    def mask(self, screen: Array) -> Array:
         """0 or 1 for each pixel of this zone's part of the screen: uint8 `(1, h, w)` both."""
         return self.foreground.apply(screen)
 
-    def layers(self, screen: Frame) -> Frame:
+    def layers(self, screen: Array) -> Array:
         """The layer of each pixel of this zone's part of the screen: uint8 `(1, h, w)` both."""
         screen = np.ascontiguousarray(screen)
         lit = self.mask(screen)
@@ -66,7 +67,7 @@ class Zone:
 
 @kernel
 def _assign_layers(
-    lit: Frame, colours: Frame, listed: Frame, scenery_share: float, background_share: float
+    lit: Array, colours: Array, listed: Array, scenery_share: float, background_share: float
 ) -> None:
     """Replace each 1 in `lit` by the layer of its colour."""
     shares = np.zeros(256)
@@ -93,7 +94,7 @@ def _assign_layers(
 
 
 @kernel
-def _lower(lit: Frame, colours: Frame, colour: Any, layer: Any) -> None:
+def _lower(lit: Array, colours: Array, colour: Any, layer: Any) -> None:
     for x in range(len(lit)):
         lit[x] = min(lit[x], layer if colours[x] == colour else np.uint8(OBJECT))
 
@@ -111,7 +112,7 @@ class Layers(Stage):
     def __repr__(self) -> str:
         return f"Layers({', '.join(repr(zone.foreground.rule) for zone in self.zones)})"
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         read = Zone.layers if self.textured else Zone.mask
         layers = read(self.zones[0], frame)
         for zone in self.zones[1:]:
@@ -129,7 +130,7 @@ class Layers(Stage):
 class Hatch(Stage):
     """Layers to 0 or 1, `(1, H, W)` both: objects solid, scenery and faint in patterns."""
 
-    def apply(self, frame: Frame) -> Frame:
+    def apply(self, frame: Array) -> Array:
         return (frame > _thresholds(frame.shape)).view(np.uint8)
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -137,8 +138,8 @@ class Hatch(Stage):
 
 
 @cache
-def _thresholds(shape: tuple[int, ...]) -> Frame:
+def _thresholds(shape: tuple[int, ...]) -> Array:
     tile = np.array([[BACKGROUND, SCENERY], [SCENERY, FAINT]], np.uint8)
     _, rows, columns = np.indices(shape)
-    thresholds: Frame = tile[rows % 2, columns % 2]
+    thresholds: Array = tile[rows % 2, columns % 2]
     return thresholds
