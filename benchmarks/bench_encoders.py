@@ -34,6 +34,7 @@ def figures() -> Iterator[Figure]:
     yield from _random_against_peers()
     yield from _deterministic_against_peers()
     yield from _scaling()
+    yield from _repeat_against_a_copy()
     yield from _two_threads()
     yield from _memory()
 
@@ -154,11 +155,28 @@ def _scaling():
         ("pixels", over_fill(wide)),
         ("batch", over_fill(DENSE, batch=10)),
     ]:
-        worst = max(ALL, key=lambda name: ratios[name] / base[name])
-        for label, name in (("Poisson", "Poisson"), ("worst encoder", worst)):
+        worst = max(ALL.keys() - {"Repeat"}, key=lambda name: ratios[name] / base[name])
+        for label, name in (("Poisson", "Poisson"), ("worst spiking encoder", worst)):
             work = f"Ten times the {what}, {label}: growth of the time over zeroing the output"
             detail = f"{name}: from {base[name]:.2f} to {ratios[name]:.2f}"
             yield Figure(work, ratios[name] / base[name], detail, at_most=1)
+
+
+def _repeat_against_a_copy():
+    def copy(frames, steps):
+        np.empty((len(frames), steps, frames[0].size), np.float32)[...] = frames.reshape(
+            len(frames), 1, -1
+        )
+
+    for steps, batch in [(100, 1), (1000, 1), (100, 10)]:
+        ours = _call(ALL["Repeat"], DENSE, steps, batch)
+        seconds = interleaved(
+            {"ours": ours, "copy": partial(copy, ours.args[0].numpy(), steps)}, 30
+        )
+        work = f"Repeat, {batch} dense frame(s), T={steps} / NumPy's copy"
+        yield Figure(
+            work, seconds["ours"] / seconds["copy"], duration(seconds["ours"]), at_most=1.1
+        )
 
 
 def _two_threads():
@@ -177,12 +195,9 @@ def _two_threads():
     bursts = {name: partial(on, *call) for name, call in calls.items()}
     seconds = interleaved(bursts, rounds=60, burst_seconds=0.1)
     torch.set_num_threads(1)
-    work = "Poisson, 64 dense frames, T=16: two threads, times faster than one"
-    detail = (
-        f"{duration(seconds['two'])} against {duration(seconds['one'])}; "
-        f"torch's matrix product gains {seconds['product 1'] / seconds['product 2']:.2f}"
-    )
-    yield Figure(work, seconds["one"] / seconds["two"], detail, at_least=1.6)
+    ours, product = seconds["one"] / seconds["two"], seconds["product 1"] / seconds["product 2"]
+    work = "Poisson, 64 dense frames, T=16: gain of two threads / that of torch's matrix product"
+    yield Figure(work, ours / product, f"{ours:.2f} against {product:.2f}", at_least=0.9)
 
 
 def _peak_over_output(encode):

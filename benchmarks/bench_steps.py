@@ -25,14 +25,14 @@ HISTORY = {"history_length": 2, "delta": 2}
 def against_bare(work, env, bare, at_most=None, steps=40, rounds=40) -> Figure:
     """Both play the very same games in alternating bursts. Resets are not timed."""
     actions = np.random.default_rng(0).integers(bare.action_space.n, size=(rounds, steps)).tolist()
-    players = [_Player(env), _Player(bare)]
+    players = [Player(env), Player(bare)]
     bursts = [[player.seconds_a_step(burst) for player in players] for burst in actions]
     ratio = statistics.median(ours / theirs for ours, theirs in bursts)
     ours, theirs = (duration(statistics.median(column)) for column in zip(*bursts, strict=True))
     return Figure(f"{work} / bare step", ratio, f"{ours} against {theirs}", at_most=at_most)
 
 
-class _Player:
+class Player:
     """Holds each result until the next has come, as a training loop does."""
 
     def __init__(self, env):
@@ -44,7 +44,7 @@ class _Player:
             start = time.perf_counter()
             self.result = self.env.step(action)
             seconds += time.perf_counter() - start
-            if any(self.result[2:-1]):
+            if not hasattr(self.env, "num_envs") and any(self.result[2:-1]):
                 self.env.reset()
         return seconds / len(actions)
 

@@ -3,42 +3,13 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-import torch
-
-from spikeenv.encoders import _inputs
-from spikeenv.encoders._builtin import BuiltinEncoder, stored_as
-from spikeenv.encoders._inputs import CPU, STORAGE, ArrayOrTensor, Keys
+from spikeenv.encoders._builtin import BuiltinEncoder
 
 
 class _AnalogEncoder(BuiltinEncoder):
     analog = True
     any_range = True
-
-    def _direct(
-        self,
-        frames: ArrayOrTensor,
-        keys: Keys,
-        steps: range,
-        dtype: torch.dtype,
-        time_first: bool,
-        device: torch.device,
-    ) -> torch.Tensor:
-        batch, length = len(keys), len(steps)
-        shape = ((length, batch) if time_first else (batch, length)) + frames.shape[1:]
-        if dtype is not torch.float32:
-            # Cast where the frames are, so that checking host frames waits for no device.
-            values = frames if isinstance(frames, torch.Tensor) else _inputs.to_device(frames, CPU)
-            frames = _inputs.cast_without_loss(values, dtype, type(self).__name__)
-        if device is not CPU:
-            values = _inputs.to_device(frames, device)
-            spikes = torch.empty(shape, dtype=dtype, device=device)
-            return spikes.copy_(values if time_first else values[:, None])
-        out = np.empty(shape, STORAGE[dtype][0])
-        if isinstance(frames, torch.Tensor):
-            frames = frames.view(getattr(torch, out.dtype.name)).numpy()
-        out[...] = frames if time_first else frames[:, None]
-        return stored_as(out, dtype)
+    _law = None  # no rule: the values are copied
 
 
 @dataclass(frozen=True, init=False)

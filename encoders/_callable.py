@@ -9,7 +9,7 @@ import torch
 
 from spikeenv.encoders._analog import NullEncoder
 from spikeenv.encoders._encoder import Encoder
-from spikeenv.encoders._inputs import CPU, ArrayOrTensor, Keys, to_device
+from spikeenv.encoders._inputs import CPU
 
 
 @dataclass(frozen=True)
@@ -20,22 +20,12 @@ class CallableEncoder(Encoder):
 
     analog = True
     any_range = True
+    _fires_on_cpu = True
 
     def fire(self, frames: torch.Tensor, keys: torch.Tensor, steps: range) -> torch.Tensor:
         if not len(frames):
             return frames.new_empty(0, self.steps, *frames.shape[1:])
         return torch.stack([_call(self.function, frame, self.steps) for frame in frames])
-
-    def _spikes(
-        self,
-        frames: ArrayOrTensor,
-        keys: Keys,
-        steps: range,
-        dtype: torch.dtype,
-        time_first: bool,
-        device: torch.device,
-    ) -> torch.Tensor:
-        return to_device(super()._spikes(frames, keys, steps, dtype, time_first, CPU), device)
 
 
 def _call(function: Callable[..., Any], frame: torch.Tensor, steps: int | None) -> torch.Tensor:

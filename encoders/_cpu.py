@@ -3,8 +3,8 @@
 A kernel and all that it calls stay in one file: numba's cache does not notice edits to others.
 
 A rule is two scalar functions. `setup` turns a neuron's value into three int32 registers, and
-`step` reads them and returns (fired, the new third register). `_writer` puts the loops around them,
-and gives `step` the `words` that `shared` works out once a time step for all neurons.
+`step` reads them and returns (fired, the new third register). `_kernel_for` puts the loops around
+them, and gives `step` the `words` that `shared` works out once a time step for all neurons.
 numba widens every result to 64 bits: the casts back to 32 are what lets the loops use SIMD.
 """
 
@@ -251,7 +251,9 @@ def _zero(out: Any, first: int, width: int, rows: int, stride: int) -> None:
     fence()
 
 
-def _writer(rule: str, setup: Any, step: Any, shared: Any = _stream_words) -> Callable[..., bool]:
+def _kernel_for(
+    rule: str, setup: Any, step: Any, shared: Any = _stream_words
+) -> Callable[..., bool]:
     """The kernel for one rule."""
     random = rule in ("random", "refractory")
     replays = rule == "refractory"  # its state at `start` is known only by running from step 0
@@ -349,13 +351,13 @@ def _writer(rule: str, setup: Any, step: Any, shared: Any = _stream_words) -> Ca
     return kernel(write)
 
 
-WRITERS = {
-    "random": _writer("random", _random_setup, _random_step),
-    "refractory": _writer("refractory", _refractory_setup, _refractory_step),
-    "regular": _writer("regular", _regular_setup, _regular_step),
-    "phase": _writer("phase", _phase_setup, _phase_step, _phase_bit),
-    "burst": _writer("burst", _burst_setup, _clock_step),
-    "delay": _writer("delay", _delay_setup, _clock_step),
+KERNELS = {
+    "random": _kernel_for("random", _random_setup, _random_step),
+    "refractory": _kernel_for("refractory", _refractory_setup, _refractory_step),
+    "regular": _kernel_for("regular", _regular_setup, _regular_step),
+    "phase": _kernel_for("phase", _phase_setup, _phase_step, _phase_bit),
+    "burst": _kernel_for("burst", _burst_setup, _clock_step),
+    "delay": _kernel_for("delay", _delay_setup, _clock_step),
 }
 
 

@@ -11,15 +11,16 @@ import torch
 
 from spikeenv.encoders import _inputs
 from spikeenv.encoders._arguments import flag, real_number, set_fields
-from spikeenv.encoders._inputs import CPU, FLOAT32, MAX_STEPS, STORAGE, ArrayOrTensor, Keys
-from spikeenv.encoders._limits import DEFAULT_LIMIT_BYTES, check_size
+from spikeenv.encoders._inputs import CPU, MAX_STEPS
+from spikeenv.encoders._limits import SizeError, check_size
+from spikeenv.encoders._writers import Output, Writer, pick_writer
 
 
 def whole_steps(name: str, duration: float, dt: float) -> int:
     """`duration / dt`, both in ms, which must be a whole number up to float32 rounding."""
     ratio = duration / dt
     if ratio > MAX_STEPS:
-        raise ValueError(f"{name}/dt must be at most {MAX_STEPS:,} steps, got {ratio:g}.")
+        raise SizeError(f"{name}/dt must be at most {MAX_STEPS:,} steps, got {ratio:g}.")
     steps = round(ratio)
     if abs(ratio - steps) > min(2e-7 * ratio, 0.01) or (duration and not steps):
         raise ValueError(
@@ -35,6 +36,12 @@ class Encoder(ABC):
 
     `time` is the length of the window and `dt` that of one step, both in ms. To write an encoder,
     subclass this as a frozen dataclass and define `fire`.
+
+    >>> encoder = spikeenv.encoders.RegularEncoder(time=4)
+    >>> encoder([1.0, 0.5, 0.0]).T
+    tensor([[1., 1., 1., 1.],
+            [0., 1., 0., 1.],
+            [0., 0., 0., 0.]])
     """
 
     time: float
@@ -44,8 +51,7 @@ class Encoder(ABC):
     """Whether it emits values other than 0 and 1."""
     any_range: ClassVar[bool] = False
     """Whether it accepts input outside [0, 1]."""
-    _checks_as_it_writes: ClassVar[bool] = False  # the range, on the CPU, in all its threads
-    _is_bare_rule: ClassVar[bool] = False  # whether a kernel alone makes all that `encode` gives
+    _fires_on_cpu: ClassVar[bool] = False  # whatever device the spikes are for
 
     def __post_init__(self) -> None:
         time, dt = real_number("time", self.time, above=0), real_number("dt", self.dt, above=0)
@@ -76,10 +82,11 @@ class Encoder(ABC):
             seed = _inputs.drawn_key()
         elif type(seed) is not int or seed >> 63:
             seed = _inputs.as_key("seed", seed)
-        return self._alone(_inputs.as_frames(x, self._reads_as(dtype)), seed, dtype)
-
-    def _alone(self, frame: ArrayOrTensor, key: int, dtype: torch.dtype) -> torch.Tensor:
-        return self.encode(frame[None], [key], dtype=dtype)[0]
+        frames, keys = _inputs.as_frames(x, self._reads_as(dtype))[None], np.array([seed], np.int64)
+        if type(self).encode is not Encoder.encode:
+            return self.encode(frames, keys, dtype=dtype)[0]
+        layout = (range(self.steps), dtype, "T", _inputs.device_of(frames))
+        return self._writer_for(frames.shape, *layout).write(frames, keys)
 
     def encode(
         self,
@@ -98,32 +105,15 @@ class Encoder(ABC):
         `start` and `stop` select time steps, as a slice of the whole would. The spikes are made
         on `device`, by default that of `frames`.
         """
-        # Every env step comes through here, so each check lets the usual case by without a call.
-        if type(dtype) is not torch.dtype or dtype not in STORAGE:
-            _inputs.check_dtype(dtype)
-        if type(frames) is np.ndarray and frames.dtype is FLOAT32 and frames.flags.c_contiguous:
-            home = CPU
-        else:
-            frames = _inputs.as_frames(frames, self._reads_as(dtype))
-            home = frames.device if isinstance(frames, torch.Tensor) else CPU
-        target = home if device is None else CPU if device == CPU else _inputs.as_device(device)
-        keys = _inputs.as_keys(keys)
-        if not frames.ndim or len(frames) != len(keys):
+        frames, keys = _inputs.as_frames(frames, self._reads_as(dtype)), _inputs.as_keys(keys)
+        if frames.shape[:1] != keys.shape:
             raise _inputs.batch_error(frames, keys)
-        if stop is None and type(start) is int and not start:
-            steps = range(self.steps)
-        else:
-            steps = _inputs.as_stretch(start, stop, self.steps)
-        if type(time_first) is not bool:
-            time_first = flag("time_first", time_first)
-        size = frames.size if home is CPU else frames.numel()
-        if size * len(steps) * 8 > DEFAULT_LIMIT_BYTES:
-            self._check_size(frames.shape, len(steps), dtype)
-        if not (self.any_range or (self._checks_as_it_writes and target is CPU and steps)):
-            _inputs.check_range(frames, self)
-        if target is CPU and home is not CPU:
+        steps = _inputs.as_stretch(start, stop, self.steps)
+        layout = "BT" if time_first is False or not flag("time_first", time_first) else "TB"
+        target = _inputs.device_of(frames) if device is None else _inputs.as_device(device)
+        if not isinstance(frames, np.ndarray) and target == CPU:
             frames = frames.numpy(force=True)
-        return self._spikes(frames, keys, steps, dtype, time_first, target)
+        return self._writer_for(frames.shape, steps, dtype, layout, target).write(frames, keys)
 
     def decode(self, spikes: Any) -> torch.Tensor:
         """An estimate `(B, ...)`, float32, of the frames behind `spikes`, `(B, T, ...)`.
@@ -132,33 +122,23 @@ class Encoder(ABC):
         """
         return self._trains(spikes).mean(1, dtype=torch.float32)
 
-    def _spikes(
+    def _writer_for(
         self,
-        frames: ArrayOrTensor,
-        keys: Keys,
+        frames_shape: tuple[int, ...],
         steps: range,
         dtype: torch.dtype,
-        time_first: bool,
+        layout: str,
         device: torch.device,
-    ) -> torch.Tensor:
-        """`encode` after its checks. The built-in encoders put their fast paths here."""
-        name = type(self).__name__
-        private = _inputs.to_device(frames, device)
-        private = private.clone() if private is frames else private
-        spikes = torch.as_tensor(self.fire(private, _inputs.to_device(keys, device), steps))
-        batch, *neurons = frames.shape
-        if spikes.shape == (batch, self.steps, *neurons):
-            spikes = spikes[:, steps.start : steps.stop]
-        elif spikes.shape != (wanted := (batch, len(steps), *neurons)):
-            raise ValueError(
-                f"{name}.fire must return (B, len(steps), ...) = {wanted}, "
-                f"got {tuple(spikes.shape)}."
-            )
-        if self.analog or spikes.is_cpu:  # 0 and 1 fit any dtype: not worth waiting for a device
-            spikes = _inputs.cast_without_loss(spikes, dtype, name)
-        spikes = spikes.detach().transpose(0, 1) if time_first else spikes.detach()
-        # Always a copy: `fire` may have returned a view, or a tensor that it keeps.
-        return spikes.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+    ) -> Writer:
+        """The writer for frames `(B, ...)`. `layout` names the spikes' leading axes."""
+        _inputs.check_dtype(dtype)
+        sizes, neurons = {"B": frames_shape[0], "T": len(steps)}, math.prod(frames_shape[1:])
+        factors = {"frames": sizes["B"], "time steps": sizes["T"], "neurons": neurons}
+        check_size("The spikes", factors, dtype.itemsize)
+        if neurons > _inputs.MAX_NEURONS:
+            raise ValueError(f"A frame must have fewer than 2**31 values, got {neurons:,}.")
+        shape = (*(sizes[axis] for axis in layout), *frames_shape[1:])
+        return pick_writer(self, Output(shape, steps, dtype, layout == "TB", device))
 
     def _reads_as(self, dtype: torch.dtype) -> torch.dtype:
         """Frames are read as float32, unless analog values are wanted as float64."""
@@ -173,11 +153,3 @@ class Encoder(ABC):
                 "Pass spikes[None] for one train, or spikes.transpose(0, 1) if time is first."
             )
         return trains
-
-    @staticmethod
-    def _check_size(shape: tuple[int, ...], steps: int, dtype: torch.dtype) -> None:
-        neurons = math.prod(shape[1:])
-        factors = {"frames": shape[0], "time steps": steps, "neurons": neurons}
-        check_size("The spikes", factors, dtype.itemsize)
-        if neurons > _inputs.MAX_NEURONS:
-            raise ValueError(f"A frame must have fewer than 2**31 values, got {neurons:,}.")

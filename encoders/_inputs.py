@@ -21,13 +21,12 @@ CPU = torch.device("cpu")
 MAX_KEY = 2**63 - 1
 MAX_STEPS = 2**24  # float32 holds every step number up to here
 MAX_NEURONS = 2**31 - 1
-FLOAT32 = np.dtype(np.float32)
 _INT64 = np.dtype(np.int64)
 
 # For each dtype: the NumPy type that stores it, and how that type spells 1. Dtypes that share a
 # storage type share compiled kernels.
 STORAGE: dict[torch.dtype, tuple[np.dtype[Any], int]] = {
-    torch.float32: (FLOAT32, 1),
+    torch.float32: (np.dtype(np.float32), 1),
     torch.float64: (np.dtype(np.float64), 1),
     torch.float16: (np.dtype(np.int16), 0x3C00),
     torch.bfloat16: (np.dtype(np.int16), 0x3F80),
@@ -38,6 +37,8 @@ STORAGE: dict[torch.dtype, tuple[np.dtype[Any], int]] = {
 
 def as_frames(frames: Any, dtype: torch.dtype = torch.float32) -> ArrayOrTensor:
     """`frames` as contiguous floats, where they are. The result may share the caller's memory."""
+    if type(frames) is ndarray and frames.dtype is STORAGE[dtype][0] and frames.flags.c_contiguous:
+        return frames
     if isinstance(frames, torch.Tensor):
         if frames.dtype is dtype and frames.is_cpu and not frames.requires_grad:
             return np.asarray(frames.numpy(), order="C")
@@ -94,6 +95,8 @@ def drawn_key() -> int:
 
 def as_stretch(start: object, stop: object, steps: int) -> range:
     """The time steps from `start` up to `stop`, which must lie within the `steps` of a window."""
+    if stop is None and type(start) is int and not start:
+        return range(steps)
     first = whole_number("start", start)
     last = steps if stop is None else whole_number("stop", stop)
     if not first <= last <= steps:
@@ -105,12 +108,16 @@ def as_stretch(start: object, stop: object, steps: int) -> range:
 
 
 def as_device(device: Any) -> torch.device:
-    """`device` as a `torch.device`; for the host, the very object `CPU`."""
+    """`device` as a `torch.device`; for the host, one that equals `CPU`."""
     try:
         named = torch.device(device)
     except (RuntimeError, TypeError):
         raise ValueError(f"device must be such as 'cpu' or 'cuda:0', got {device!r}.") from None
     return CPU if named.type == "cpu" else named
+
+
+def device_of(frames: ArrayOrTensor) -> torch.device:
+    return CPU if isinstance(frames, ndarray) else frames.device
 
 
 def batch_error(frames: ArrayOrTensor, keys: Keys) -> ValueError:

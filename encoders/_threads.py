@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-WORTH_SHARING = 2**20  # output values; under this, waking a thread costs what it saves
+_WORTH_SHARING = 2**20  # output values; under this, waking a thread costs what it saves
 _LEAST_PART = 2**13  # input values; narrower parts write memory in slow, short runs
 _HALVINGS = 4  # each part means a turn at the GIL
 
@@ -37,9 +37,9 @@ if hasattr(os, "register_at_fork"):  # a child inherits the queues, but not thei
     os.register_at_fork(after_in_child=_helper.cache_clear)
 
 
-def _parts(values: range, threads: int) -> list[tuple[int, int]]:
+def _parts(count: int, threads: int) -> list[tuple[int, int]]:
     """Rounds of one part a thread, each half of what is left, so that all end close together."""
-    edges, at, end = [], values.start, values.stop
+    edges, at, end = [], 0, count
     for halving in range(_HALVINGS + 1):
         last = halving == _HALVINGS or end - at < 2 * threads * _LEAST_PART
         width = end - at if last else (end - at) // 2
@@ -50,18 +50,17 @@ def _parts(values: range, threads: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise([*edges, end]))
 
 
-def share(write: Callable[..., bool], values: range, steps: int, job: tuple[Any, ...]) -> bool:
-    """Call `write(first, last, *job)` on parts of `values`, each of which has `steps` outputs.
+def share(write: Callable[..., bool], count: int, steps: int, job: tuple[Any, ...]) -> bool:
+    """Call `write(first, last, *job)` on parts of `count` values, which each have `steps` outputs.
 
     Returns whether every call returned True.
     """
-    count = len(values)
-    threads = 1 if count * steps < WORTH_SHARING else torch.get_num_threads()
+    threads = 1 if count * steps < _WORTH_SHARING else torch.get_num_threads()
     if threads > 1:
-        threads = min(threads, 2 * count * steps // WORTH_SHARING, count // 64)
+        threads = min(threads, 2 * count * steps // _WORTH_SHARING, count // 64)
     if threads < 2:
-        return write(values.start, values.stop, *job)
-    waiting = iter(_parts(values, threads))
+        return write(0, count, *job)
+    waiting = iter(_parts(count, threads))
     written: list[bool] = []
     errors: list[Exception] = []
 

@@ -86,7 +86,7 @@ class GymEnvironment(Environment):
         self.history: dict[int, torch.Tensor] = {}
         if self.history_length and self.delta is not None:
             self._history_rule = DeltaHistory(self.history_length, self.delta)
-            self.history = {key: torch.empty(0) for key in self._history_rule._slots(None)}
+            self.history = {key: torch.empty(0) for key in self._history_rule._stored_frames(None)}
         self.history_index, self.episode_step_count = 1, 0
         self.obs: Any = None
         self.reward: Any = None

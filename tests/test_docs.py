@@ -1,5 +1,6 @@
 """Runs the Python blocks of the README and the docs, and follows their links."""
 
+import doctest
 import inspect
 import re
 import sys
@@ -7,7 +8,9 @@ import types
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
+import torch
 from gymnasium.vector import VectorEnv
 
 import spikeenv
@@ -76,3 +79,52 @@ def test_reference_gives_every_signature_and_method():
                 wanted.add(method + arguments(function))
     page = reference()
     assert sorted(text for text in wanted if text not in page) == []
+
+
+def with_examples():
+    """The public classes, functions and methods whose docstrings hold an example."""
+    for name, value in exports():
+        if not isinstance(value, types.ModuleType):
+            yield from (test for test in doctest.DocTestFinder().find(value, name) if test.examples)
+
+
+@pytest.mark.parametrize("test", list(with_examples()), ids=lambda test: test.name)
+def test_docstring_examples_give_what_they_show(test, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    test.globs = {
+        **dict(exports()),
+        "gymnasium": gymnasium,
+        "np": np,
+        "spikeenv": spikeenv,
+        "torch": torch,
+    }
+    assert doctest.DocTestRunner().run(test).failed == 0
+
+
+def test_the_main_classes_have_an_example():
+    main = {
+        "GymEnvironment",
+        "SpikeObservation",
+        "BatchedEnvironment",
+        "EpisodeRules",
+        "SpikeCodec",
+    }
+    main |= {"Encoder", "Stage", "TemporalStage", "Recording"}
+    assert main - {test.name for test in with_examples()} == set()
+
+
+def test_a_step_makes_the_calls_that_the_architecture_page_lists():
+    listed = re.findall(r"^\| `(\w+\.\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    encoder = spikeenv.encoders.PoissonEncoder(4)
+    env = spikeenv.GymEnvironment("ALE/Breakout-v5", encoder, history_length=1)
+    env.reset(seed=0)
+    called = []
+    sys.setprofile(
+        lambda frame, event, _: event == "call" and called.append(frame.f_code.co_qualname)
+    )
+    try:
+        env.step(1)
+    finally:
+        sys.setprofile(None)
+    assert len(listed) > 5
+    assert [name for name in called if name in listed] == listed

@@ -7,7 +7,8 @@ import numpy as np
 from spikeenv._analysis.motion import MotionCounter, edge_map, moved
 from spikeenv._analysis.survey import survey
 from spikeenv._core.aliases import Array
-from spikeenv._frames.atari.games import GameEntry, game_ids, row_stages
+from spikeenv._envs.rollout import frames_of
+from spikeenv._frames.atari.games import GameEntry, entry_stages, game_ids
 from tools.check import STEPS, Verdict
 from tools.late_play import joined_frame, late_screens
 
@@ -58,11 +59,11 @@ def as_toml(game: str, row: GameEntry) -> str:
 def _early_screens(game: str, seed: int) -> Array:
     """The pairs of palette screens of the steps that the check plays, `(N, 2, H, 160)`."""
     steps = survey(game_ids()[game], STEPS, seed, "binary")
-    return np.array([np.concatenate(step.env._frames._reading) for step in steps])
+    return np.array([np.concatenate(frames_of(step.env).reading) for step in steps])
 
 
 def _rank(row: GameEntry, pairs: Array) -> tuple[int, float]:
-    stages, counter = row_stages(row), MotionCounter()
+    stages, counter = entry_stages(row), MotionCounter()
     edges = [edge_map(pair[:, None]) for pair in pairs]
     for step, pair in enumerate(pairs):
         moving = step > 0 and moved(edges[step], edges[step - 1])

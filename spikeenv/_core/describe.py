@@ -1,10 +1,14 @@
 """Configurations as plain data, for checkpoints and recordings to store and compare."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from enum import Enum
 from functools import partial
 from typing import Any
+
+# The metadata of a field that a release lacked. At its default it is left out of a description, so
+# that what the release stored still matches.
+ADDED_LATER = {"spikeenv": "added later"}
 
 
 def describe(value: Any) -> Any:
@@ -27,18 +31,24 @@ def describe(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if is_dataclass(value) and not isinstance(value, type):
-        shown = {f.name: describe(getattr(value, f.name)) for f in fields(value) if f.repr}
+        shown = {
+            f.name: describe(getattr(value, f.name)) for f in fields(value) if _is_stored(f, value)
+        }
         if "type" in shown:
             shown["type_"] = shown.pop("type")
         return {**shown, "type": type(value).__name__}
     return {"type": getattr(value, "__name__", type(value).__name__)}
 
 
+def _is_stored(field: Field[Any], instance: object) -> bool:
+    is_left_out = field.metadata == ADDED_LATER and getattr(instance, field.name) == field.default
+    return field.repr and not is_left_out
+
+
 def differences(saved: Any, current: Any, name: str = "") -> Iterator[str]:
     """Where two descriptions differ, in words.
 
-    A key that a description lacks counts as None. So an option that is added after a release must
-    be described as None at its default, or stored files would look foreign.
+    A key that a description lacks counts as None.
     """
     if isinstance(saved, dict) and isinstance(current, dict):
         if saved.get("type") == current.get("type"):

@@ -139,8 +139,8 @@ def float_frames(space: Box) -> FrameSpace:
 
 
 def public_name(stage: object) -> str:
-    """The name by which users know a stage, which may be a private variant of that class."""
-    return type(stage).__name__.removeprefix("_Float").removeprefix("_")
+    """The name of a stage's class, as messages and pictures give it."""
+    return type(stage).__name__.removeprefix("_")
 
 
 def require_box(user: object, space: Space[Any]) -> Box:

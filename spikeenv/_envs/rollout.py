@@ -10,6 +10,8 @@ import cv2
 from spikeenv._core.aliases import Array, Info
 from spikeenv._envs.policies import Policy, chooser, seeded_globals
 from spikeenv._envs.single import GymEnvironment, SpikeObservation
+from spikeenv._frames.observe import ObserveFrames
+from spikeenv._frames.wrappers import find_wrapper
 
 SpikingEnv: TypeAlias = GymEnvironment | SpikeObservation
 
@@ -24,6 +26,11 @@ def require_spiking(user: str, env: object) -> SpikingEnv:
             f"spikeenv.GymEnvironment('ALE/Pong-v5', encoder), with no wrapper on it; got {env!r}."
         )
     return env
+
+
+def frames_of(env: SpikingEnv) -> ObserveFrames:
+    """What `env` wraps: all of it that lies left of the cut."""
+    return find_wrapper(env, ObserveFrames)
 
 
 def play(

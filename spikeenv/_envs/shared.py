@@ -9,7 +9,6 @@ import torch
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.describe import describe
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._spikes.codec import SpikeCodec
@@ -106,10 +105,6 @@ class SpikeSource:
     def unpack(self, records: Any) -> Array:
         """Records `(B, codec.record_size)` as the float32 frames `(B, ...)` that were packed."""
         return self.codec.unpack(records)
-
-    def _coding(self) -> dict[str, Any]:
-        """The part of the configuration that decides which neurons fire."""
-        return {"encoder": describe(self.codec.encoder), "max_prob": self.codec.max_prob}
 
     def __enter__(self) -> Self:
         return self

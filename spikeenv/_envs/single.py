@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 from gymnasium.utils import RecordConstructorArgs
 
@@ -12,12 +13,15 @@ from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
-from spikeenv._frames.stack import WrapperStack
-from spikeenv._spikes.codec import single_encoder, spike_space
+from spikeenv._frames.saving import restore_stack, save_stack
+from spikeenv._frames.stack import stack_wrappers
+from spikeenv._spikes.codec import coding_config, spike_space
+from spikeenv._spikes.writer import env_writer
 from spikeenv.encoders._arguments import whole_number
+from spikeenv.temporal import DeltaHistory
 
 
-class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):  # type: ignore[misc]
+class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):  # type: ignore[misc]
     _rows: int | None
 
     @lists_options
@@ -26,18 +30,14 @@ class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], Record
         # `spec.make()` wraps a ready env, so it must not be handed the arguments for making one.
         again = {k: v for k, v in options.items() if k not in ("render_mode", "env_kwargs")}
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, encoder=encoder, **again)
-        self._game = WrapperStack(env, env_options.frame_options, env_options.need_unit)
-        self._frames = self._game.frames
+        self._frames = stack_wrappers(env, env_options.frame_options, env_options.need_unit)
         gymnasium.Wrapper.__init__(self, self._frames)
         self.frame_space = self._frames.frame_space
         self._codec = env_options.codec(self.frame_space)
-        self._encode_one = single_encoder(self.codec)
+        self._write_spikes = env_writer(self.codec, 1)
         self.observation_space = spike_space(self.codec, self._rows)
-        self.action_meanings = self._game.action_meanings
+        self.action_meanings = self._frames.action_meanings
         self._actions = ActionReader(self.action_space, self.action_meanings)
-
-    def _spikes(self, info: Info) -> Any:
-        return self._encode_one(info["delta_obs"], info["spike_key"])
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         """Begin an episode. One `seed` covers the game, the no-ops, sampled actions and spikes."""
@@ -47,8 +47,15 @@ class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], Record
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """Play an int, array, tensor or one-hot action. A refused one leaves the game as it was."""
-        _, reward, terminated, truncated, info = self._frames.step(self._actions.one(action))
+        action = self._actions.one(action)
+        _, reward, terminated, truncated, info = self._frames.step(action)  # up to the cut
         return self._spikes(info), reward, terminated, truncated, info
+
+    def _spikes(self, info: Info) -> Any:
+        """The spikes of the frame and key in `info`, whose frames become the user's own."""
+        if self._frames.temporal is not None:
+            info["gym_obs"], info["delta_obs"] = info["gym_obs"].copy(), info["delta_obs"].copy()
+        return self._write_spikes(info["delta_obs"][None], np.array([info["spike_key"]], np.int64))
 
     def render(self) -> Any:
         """What the env renders in its `render_mode`."""
@@ -59,7 +66,10 @@ class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], Record
     @property
     def history(self) -> Mapping[int, torch.Tensor]:
         """The stored frames under the keys 1, 1 + delta, ...; empty tensors until filled."""
-        return MappingProxyType({k: torch.from_numpy(v) for k, v in self._frames.history().items()})
+        runner, stored = self._frames.temporal, {}
+        if runner is not None and isinstance(runner.stage, DeltaHistory):
+            stored = runner.stage._stored_frames(runner.state)
+        return MappingProxyType({key: torch.from_numpy(frame) for key, frame in stored.items()})
 
     @property
     def episode_step_count(self) -> int:
@@ -68,19 +78,19 @@ class _SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], Record
 
     @property
     def _config(self) -> dict[str, Any]:
-        return {"num_envs": None, **self._game.config, **self._coding()}
+        return {"num_envs": None, **self._frames.config, **coding_config(self.codec)}
 
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here in any process, for `torch.save`."""
-        return to_checkpoint(self._config, self._game.state())
+        return to_checkpoint(self._config, save_stack(self._frames))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> tuple[Any, Info]:
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
-        info = self._game.restore(from_checkpoint(state, self._config))
+        info = restore_stack(self._frames, from_checkpoint(state, self._config))
         return self._spikes(info), info
 
 
-class GymEnvironment(_SpikingWrapper):
+class GymEnvironment(SpikingWrapper):
     """A Gymnasium env whose observations are spike trains `(1, T, C, H, W)` or `(1, T, L)`.
 
     Args:
@@ -102,15 +112,25 @@ class GymEnvironment(_SpikingWrapper):
     `info` has `gym_obs` (the preprocessed frame), `delta_obs` (after the temporal stage),
     `spike_key` and `first`; after a step `raw_reward`; and at game over `game`, the whole game's
     unclipped score and its length.
+
+    >>> env = spikeenv.GymEnvironment("ALE/Pong-v5", spikeenv.encoders.PoissonEncoder(time=16))
+    >>> spikes, info = env.reset(seed=0)
+    >>> spikes, reward, terminated, truncated, info = env.step(1)
+    >>> spikes.shape
+    torch.Size([1, 16, 1, 80, 80])
     """
 
     _rows = 1
 
 
-class SpikeObservation(_SpikingWrapper):
+class SpikeObservation(SpikingWrapper):
     """GymEnvironment as a plain NumPy wrapper: observations are `(T, C, H, W)` or `(T, L)`.
 
     It takes the same options, but for `time_first`, `device` and bfloat16.
+
+    >>> env = spikeenv.SpikeObservation("CartPole-v1", spikeenv.encoders.RegularEncoder(time=8))
+    >>> env.reset(seed=0)[0].shape
+    (8, 4)
     """
 
     _rows = None

@@ -11,6 +11,7 @@ from spikeenv._core.spaces import float_frames, output_of, within_unit
 from spikeenv._frames.pipeline import Pipeline, checked_items
 from spikeenv._frames.presets import Context
 from spikeenv._frames.rules import EpisodeRules
+from spikeenv._frames.temporal_runner import TemporalRunner
 from spikeenv.encoders._arguments import flag, set_fields, whole_number
 from spikeenv.temporal import DeltaHistory, TemporalStage
 from spikeenv.temporal._stage import as_temporal
@@ -74,6 +75,15 @@ class FrameOptions:
         """The space at the cut."""
         stage = self.temporal_stage
         return preprocessed if stage is None else float_frames(output_of(stage, preprocessed))
+
+    def temporal_runner(self, frame_space: Box) -> TemporalRunner | None:
+        """A runner of the temporal stage for one env, given the space at the cut."""
+        stage = self.temporal_stage
+        return None if stage is None else TemporalRunner(stage, frame_space.shape)
+
+    def clips_rewards(self, is_atari: bool) -> bool:
+        """`clip_rewards`, with its default filled in."""
+        return is_atari if self.clip_rewards is None else self.clip_rewards
 
     def pipeline(self, context: Context, screen: tuple[int, int], need_unit: bool) -> Pipeline:
         """The preprocessing for one env, whose encoder may `need_unit`: frames within [0, 1]."""

@@ -17,7 +17,8 @@ from spikeenv._core.spaces import (
     levels_of,
     require_box,
 )
-from spikeenv._frames.atari.games import binary_stages, joined_at_once
+from spikeenv._frames.atari.games import binary_stages
+from spikeenv._frames.atari.join import JoinScreens, join_of
 from spikeenv.preprocess import Binarize, Crop, Grayscale, Rescale, Stage, Subsample
 from spikeenv.preprocess._adapters import ChannelsFirst, Flatten
 
@@ -58,10 +59,6 @@ class Recipe:
 
     source: Source | None
     stages: tuple[Stage, ...]
-    # If given, these run first, on each of the last two screens, and their maximum goes on.
-    before_join: tuple[Stage, ...] | None = None
-    # Gives that same maximum from the two screens, sooner.
-    shortcut: Callable[[Array, Array], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Preset:
 class Centre(Stage):
     """Bytes to [-1, 1) as (x - 128) / 128."""
 
-    _fresh_floats = True
+    _gives_new_float32 = True
 
     def apply(self, frame: Array) -> Array:
         centred: Array = frame.astype(np.float32, order="C")
@@ -118,8 +115,7 @@ def _auto(context: Context) -> Recipe:
 
 def _binary(context: Context) -> Recipe:
     if context.game:
-        stages = binary_stages(context.game)
-        return Recipe("palette", (), before_join=stages, shortcut=joined_at_once(stages))
+        return Recipe("palette", (join_of(binary_stages(context.game)),))
     return Recipe(None, (*context.layout(), *binary_stages(None)))
 
 
@@ -139,7 +135,7 @@ def _bindsnet(context: Context) -> Recipe:
 def _gray84(context: Context) -> Recipe:
     stages = (Subsample((84, 84), "area"), Rescale())
     if context.game:
-        return Recipe("gray", stages, before_join=())
+        return Recipe("gray", (JoinScreens(), *stages))
     return Recipe(None, (*context.layout(), Grayscale(), *stages))
 
 

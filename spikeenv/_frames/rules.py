@@ -19,6 +19,10 @@ class EpisodeRules:
         unstick_after: After this many equal actions in a row, play FIRE once instead.
         actions: The actions to offer, by meaning, such as `("NOOP", "LEFT", "RIGHT")`.
         frameskip: Emulator frames a step. It replaces the id's own skip.
+
+    >>> rules = EpisodeRules(noop_max=7, fire=True, actions=["LEFT", "RIGHT"])
+    >>> spikeenv.GymEnvironment("ALE/Breakout-v5", episode=rules).action_meanings
+    ('LEFT', 'RIGHT')
     """
 
     noop_max: int = 0

@@ -44,6 +44,10 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
         steps: The number of steps, which is `len` unless there is a window or a stride.
         episode_lengths, episode_seeds: `(episodes,)`: the steps of each, and its game's seed.
         complete: False if the run that wrote it has not played all that it was asked for.
+
+    >>> _ = spikeenv.record("CartPole-v1", "poles.h5", spikeenv.encoders.RegularEncoder(8))
+    >>> Recording("poles.h5", window=5)[0]["spikes"].shape
+    torch.Size([5, 8, 4])
     """
 
     def __init__(

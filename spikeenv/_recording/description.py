@@ -9,9 +9,9 @@ import torch
 from gymnasium import Space, spaces
 
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range
-from spikeenv._envs.rollout import SpikingEnv
+from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
-from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.codec import SpikeCodec, coding_config
 from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import Encoder, NullEncoder
 from spikeenv.encoders._arguments import flag, one_of, real_number, whole_number
@@ -35,7 +35,7 @@ def description_of(env: SpikingEnv, play: dict[str, Any]) -> Description:
     codec, actions = env.codec, stored_space(env.action_space)
     levels = levels_of(codec.frame_space)
     return {
-        "config": {key: value for key, value in env._config.items() if key != "num_envs"},
+        "config": frames_of(env).config | coding_config(codec),
         "play": play,
         "frames": {
             "shape": list(codec.frame_space.shape),

@@ -8,7 +8,6 @@ by plain appends, and a new header then declares them.
 import io
 import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,12 +16,12 @@ import numpy as np
 
 from spikeenv._core.extras import optional
 from spikeenv._recording.description import Description, row_type
+from spikeenv.encoders._limits import SizeError
 
 FORMAT = b"spikeenv-recording"
 VERSION = 1
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LONGEST_DESCRIPTION = 2**24
-_TOO_LARGE = re.compile("above the limit|/dt must be at most")  # what the size checks say
 # HDF5 tucks smaller datasets into shared blocks, where the table could not grow.
 _SHARED_BLOCK = 2048
 
@@ -83,7 +82,7 @@ def read_header(path: Path, stream: BinaryIO) -> tuple[Header, int]:
 
 def malformed(path: Path, error: Exception) -> RecordingError:
     """The error for a file whose contents raised `error`."""
-    if isinstance(error, OverflowError) or _TOO_LARGE.search(str(error)):
+    if isinstance(error, OverflowError | SizeError):
         return RecordingError(f"{path} declares absurd sizes. {error}")
     reason = f"it lacks {error}" if type(error) is KeyError else error
     return RecordingError(f"{path} is damaged or malformed: {reason}")

@@ -9,8 +9,9 @@ import gymnasium
 import numpy as np
 
 from spikeenv._core.aliases import Array, Info
+from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.policies import chooser, seeded_globals
-from spikeenv._envs.rollout import SpikingEnv
+from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.description import description_of, row_type
 
@@ -58,6 +59,9 @@ class Player:
     def __init__(self, env: SpikingEnv, job: Job) -> None:
         self._env, self._max_steps = env, job.max_steps
         self._policy = None if job.policy is None else chooser(job.policy)
+        # Random play needs no spikes, so it goes beneath the encoder.
+        self._played = frames_of(env) if job.policy is None else env
+        self._actions = ActionReader(env.action_space, env.action_meanings)
         name = getattr(job.policy, "__name__", type(job.policy).__name__)
         play = {"seed": job.seeds.start, "max_steps": job.max_steps}
         self.description = description_of(
@@ -68,18 +72,17 @@ class Player:
 
     def game(self, seed: int) -> Generator[Array, None, None]:
         """The rows of one game: one episode, or one a life under `life_loss="continue"`."""
-        env, space, steps = self._env, self._env.action_space, 0
-        # Beneath the encoder, since random play needs no spikes.
-        _, info = env._frames.reset(seed=seed)
+        space, steps = self._env.action_space, 0
+        observation, info = self._played.reset(seed=seed)
         with contextlib.nullcontext() if self._policy is None else seeded_globals(seed):
             while True:
                 step, ended = 0, False
                 while not ended:
                     seen = self._observation(seed, step, info)
-                    action = self._action(info)
+                    action = self._action(observation, info)
                     flat = space.shape is None
                     seen["action"] = gymnasium.spaces.flatten(space, action) if flat else action
-                    _, reward, terminated, truncated, info = env._frames.step(action)
+                    observation, reward, terminated, truncated, info = self._played.step(action)
                     step, steps = step + 1, steps + 1
                     truncated = truncated or (steps == self._max_steps and not terminated)
                     seen["reward"], seen["raw_reward"] = reward, info["raw_reward"]
@@ -89,17 +92,17 @@ class Player:
                 yield self._observation(seed, step, info)
                 if "game" in info or steps == self._max_steps:
                     return
-                _, info = env._frames.reset()
+                observation, info = self._played.reset()
                 if "game" in info:  # it ended while the next life was being served
                     return
 
     def _observation(self, seed: int, step: int, info: Info) -> Array:
         row = np.zeros((), self.row)
         row["seed"], row["step"], row["key"] = seed, step, info["spike_key"]
-        row["frame"] = self._env.codec._packer.pack(info["delta_obs"][None])[0]
+        row["frame"] = self._env.pack(info["delta_obs"][None])[0]
         return row
 
-    def _action(self, info: Info) -> Any:
+    def _action(self, spikes: Any, info: Info) -> Any:
         if self._policy is None:
             return self._env.action_space.sample()
-        return self._env._actions.one(self._policy(self._env._spikes(info), info))
+        return self._actions.one(self._policy(spikes, info))

@@ -1,25 +1,23 @@
 """Right of the cut: all that is needed to turn an env's frames and keys into its spikes."""
 
 import math
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 
-from spikeenv._core.aliases import Array
+from spikeenv._core.aliases import Array, Info
+from spikeenv._core.describe import describe
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import NullEncoder, RepeatEncoder
 from spikeenv.encoders._arguments import flag, real_number, set_fields
 from spikeenv.encoders._callable import as_encoder
-from spikeenv.encoders._direct import DirectWriter
 from spikeenv.encoders._limits import check_size
-from spikeenv.encoders._threads import WORTH_SHARING
 
 # Each dtype of spikes, and the one that its space has.
 _DTYPES: dict[torch.dtype, Any] = {
@@ -37,6 +35,11 @@ class SpikeCodec:
 
     It is small and picklable. `dataclasses.replace(codec, device="cuda")` gives one with another
     device, encoder, dtype or layout. See GymEnvironment for the fields' meanings.
+
+    >>> codec = spikeenv.GymEnvironment("FrozenLake-v1", spikeenv.encoders.RegularEncoder(4)).codec
+    >>> records = codec.pack(np.eye(16)[:3])
+    >>> records.shape, codec.encode(codec.unpack(records), keys=[0, 1, 2]).shape
+    ((3, 2), torch.Size([3, 4, 16]))
     """
 
     frame_space: Box
@@ -136,6 +139,11 @@ class SpikeCodec:
             )
 
 
+def coding_config(codec: SpikeCodec) -> Info:
+    """The part of an env's configuration that decides which neurons fire."""
+    return {"encoder": describe(codec.encoder), "max_prob": codec.max_prob}
+
+
 def check_batch_size(codec: SpikeCodec, rows: int) -> None:
     """Refuse a batch whose spikes would be above the size limit."""
     neurons = math.prod(codec.frame_space.shape)
@@ -161,39 +169,6 @@ def spike_space(codec: SpikeCodec, rows: int | None) -> Box:
     if codec.dtype == torch.bfloat16:
         low, high = torch.tensor([low, high]).bfloat16().tolist()
     return FrameSpace(low, high, (*leading, *frame), _DTYPES[codec.dtype])
-
-
-def direct_writer(codec: SpikeCodec, rows: int) -> DirectWriter | None:
-    """A quicker way to `codec.encode` for an env's own batches of `rows` frames, if any."""
-    if _unscaled_on_cpu(codec) and codec.encoder._is_bare_rule:
-        shape = spike_space(codec, rows).shape
-        return DirectWriter(codec.encoder, shape, codec.dtype, codec.time_first)
-    return None
-
-
-def single_encoder(codec: SpikeCodec) -> Callable[[Array, int], torch.Tensor]:
-    """The quickest way from one of an env's own frames and its key to a batch of one."""
-    writer, shape = direct_writer(codec, 1), spike_space(codec, 1).shape
-    if writer and math.prod(shape) < WORTH_SHARING:
-        return writer.encode_one
-    only_copies = type(codec.encoder) in (NullEncoder, RepeatEncoder)  # a subclass may do more
-    if only_copies and _unscaled_on_cpu(codec) and codec.dtype is torch.float32:
-        return partial(_repeated, shape)
-    return partial(_encode_as_batch, codec)
-
-
-def _unscaled_on_cpu(codec: SpikeCodec) -> bool:
-    return codec.device == torch.device("cpu") and codec.max_prob == 1
-
-
-def _repeated(shape: tuple[int, ...], frame: Array, key: int) -> torch.Tensor:
-    out = np.empty(shape, np.float32)
-    out[...] = frame.reshape(shape[2:])
-    return torch.from_numpy(out)
-
-
-def _encode_as_batch(codec: SpikeCodec, frame: Array, key: int) -> torch.Tensor:
-    return codec.encode(frame[None], [key])
 
 
 def _checked_dtype(dtype: Any) -> torch.dtype:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from spikeenv._core.aliases import Array
-from spikeenv._envs.rollout import SpikingEnv, require_spiking, screen_of
+from spikeenv._envs.rollout import SpikingEnv, frames_of, require_spiking, screen_of
 from spikeenv.plot._episode import refuse_recording
 from spikeenv.plot._frames import axes_or_new, draw_frame, shown_range
 from spikeenv.plot._raster import draw_spikes, label_raster, train_of
@@ -22,11 +22,11 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     """
     refuse_recording("stages", env)
     env = require_spiking("stages", env)
-    latest, encoder = env._frames.latest(), env.encoder
+    latest, encoder = frames_of(env).latest(), env.encoder
     shown = drawable_stages(env)
     frames = in_colour(shown, screen_of(env)) if shown else []
-    if (temporal := env._frames._temporal) is not None:
-        shown.append((type(temporal).__name__.lstrip("_"), latest["delta_obs"]))
+    if (temporal := frames_of(env).temporal) is not None:
+        shown.append((type(temporal.stage).__name__.lstrip("_"), latest["delta_obs"]))
         frames.append(latest["delta_obs"])
 
     panels = _panels(ax, len(frames) + 1)
@@ -45,7 +45,7 @@ def drawable_stages(env: SpikingEnv) -> list[tuple[str, Array]]:
     is not yet `(C, H, W)`, and a tuple or a dict cannot be drawn."""
     return [
         (label, np.array(frame))
-        for label, frame in env._frames.trace()
+        for label, frame in frames_of(env).trace()
         if label != "observation" or (isinstance(frame, np.ndarray) and frame.ndim == 1)
     ]
 

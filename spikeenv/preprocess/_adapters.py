@@ -90,7 +90,7 @@ class Function(Stage):
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def _bound_to(self, space: Space[Any]) -> Stage:
+    def bind(self, space: Space[Any]) -> Stage:
         sampler = copy.deepcopy(space)
         sampler.seed(0)
         probing = replace(self, from_image=len(space.shape or ()) == 3)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import cv2
 import numpy as np
@@ -109,6 +109,8 @@ class Subsample(Stage):
 
     size: int | Sequence[int]
     method: str = "area"
+    # Set by `bind` where the output is float32: the declared range, to which overshoot is clipped.
+    _limits: ClassVar[tuple[float, float] | None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,12 +127,10 @@ class Subsample(Stage):
     def _sides(self) -> tuple[int, int]:
         return self.size  # type: ignore[return-value]
 
-    def _bound_to(self, space: Space[Any]) -> Stage:
-        super()._bound_to(space)
+    def bind(self, space: Space[Any]) -> Self:
+        super().bind(space)
         box = require_box(self, space)
-        if self._gives_floats(box):
-            return _FloatSubsample(self.size, self.method, value_range(box))
-        return self
+        return self._with(_limits=value_range(box) if self._gives_floats(box) else None)
 
     def _gives_floats(self, box: Box) -> bool:
         return self.method in _INTERPOLATIONS and (box.dtype != np.uint8 or is_binary(box))
@@ -148,20 +148,12 @@ class Subsample(Stage):
         if self.method == "nearest":
             rows = _nearest_indices(frame.shape[1], height)
             return frame.take(rows, 1).take(_nearest_indices(frame.shape[2], width), 2)
-        if (
-            self.method == "area"
-            and frame.shape[:2] == (1, 2.5 * height)
-            and frame.shape[2] >= width
-        ):
-            # Each five rows give two by themselves, and on a game's screen many such bands repeat.
-            bands, rows = _distinct_bands(np.ascontiguousarray(frame[0]))
-            size = (width, len(bands) * 2 // 5)
-            return cv2.resize(bands, size, interpolation=cv2.INTER_AREA).take(rows, 0)[None]
-        interpolation = _INTERPOLATIONS[self.method]
-        planes = [
-            cv2.resize(plane, (width, height), interpolation=interpolation) for plane in frame
-        ]
-        return planes[0][None] if len(planes) == 1 else np.stack(planes)
+        if frame.dtype != np.uint8 or self._limits:
+            frame = frame.astype(np.float32, copy=False)
+        how = _INTERPOLATIONS[self.method]
+        planes = [cv2.resize(plane, (width, height), interpolation=how) for plane in frame]
+        resized = planes[0][None] if len(planes) == 1 else np.stack(planes)
+        return resized.clip(*self._limits, out=resized) if self._limits else resized
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -179,35 +171,9 @@ class Subsample(Stage):
         return reshaped(box, shape)
 
 
-@dataclass(frozen=True)
-class _FloatSubsample(Subsample):
-    """Interpolates in float32, and clips the overshoot that would leave the declared range."""
-
-    limits: tuple[float, float] = (-np.inf, np.inf)
-
-    def apply(self, frame: Array) -> Array:
-        resized = super().apply(frame.astype(np.float32, copy=False))
-        return resized.clip(*self.limits, out=resized)
-
-
 def _nearest_indices(old: int, new: int) -> Array:
     """OpenCV's choice of pixels, rounding included, for the dtypes that it does not take too."""
     return np.minimum((np.arange(new) * (1 / (new / old))).astype(np.intp), old - 1)
-
-
-@kernel
-def _distinct_bands(plane: Array) -> tuple[Array, Array]:
-    """The five-row bands unlike the one above, and each output row's place among theirs."""
-    bands = plane.reshape(len(plane) // 5, -1)
-    kept, rows, count = np.empty_like(bands), np.empty(2 * len(bands), np.intp), 0
-    for place in range(len(bands)):
-        band, above, out, differs = bands[place], bands[place - 1], kept[count], place == 0
-        for x in range(len(band)):
-            out[x] = band[x]
-            differs |= band[x] != above[x]
-        count += differs
-        rows[2 * place], rows[2 * place + 1] = 2 * count - 2, 2 * count - 1
-    return kept[:count].reshape(5 * count, -1), rows
 
 
 @kernel

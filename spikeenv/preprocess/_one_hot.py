@@ -1,8 +1,7 @@
 """The stage that gives each whole number a unit of its own."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space
@@ -14,14 +13,26 @@ from spikeenv.encoders._arguments import set_fields, whole_number
 from spikeenv.preprocess._stage import Stage
 
 
+class _Units(NamedTuple):
+    """For each output unit, the element or channel that it watches and the value that lights it."""
+
+    watched: Array
+    values: Array
+
+
 @dataclass(frozen=True)
 class OneHot(Stage):
     """Each whole number as `n` units, one lit: `(L,)` to `(L*n,)`, `(C, H, W)` to `(C*n, H, W)`.
 
     The values are 0 to n - 1. Without `n` they are the declared ones, element by element.
+
+    >>> OneHot(3)([2, 0])
+    array([0., 0., 1., 1., 0., 0.], dtype=float32)
     """
 
     n: int | None = None
+    _units: ClassVar[_Units | None] = None  # set by `bind`
+    _gives_new_float32 = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -29,55 +40,43 @@ class OneHot(Stage):
             set_fields(self, n=whole_number("n", self.n, 1))
 
     def __call__(self, frame: Any) -> Array:
-        if self.n is None:
+        if self.n is None and self._units is None:
             raise ValueError("A stored frame declares no range of values. Give OneHot its n.")
         return super().__call__(np.atleast_1d(frame))
 
-    def _bound_to(self, space: Space[Any]) -> Stage:
+    def bind(self, space: Space[Any]) -> Self:
         box = require_box(self, as_box(space))
-        super()._bound_to(box)
+        super().bind(box)
+        return self if self._units else self._with(_units=self._units_for(box))
+
+    def _units_for(self, box: Box) -> _Units:
         rows = box.shape[0]
         if self.n is not None:
-            return _OneHot((0,) * rows, (self.n,) * rows)
-        low, high = (
-            np.broadcast_to(bound, box.shape).reshape(rows, -1) for bound in bounds_of(box)
-        )
-        if np.issubdtype(box.dtype, np.floating) or (high - low).max() >= 2**20:
-            raise ValueError(
-                f"OneHot needs a declared range of whole numbers, but its input is {space}. "
-                "Give it n, or use Population for real values."
-            )
-        starts, stops = low.min(1).astype(int), high.max(1).astype(int) + 1
-        return _OneHot(tuple(starts.tolist()), tuple((stops - starts).tolist()))
+            starts, stops = np.zeros(rows, int), np.full(rows, self.n)
+        else:
+            low, high = (np.broadcast_to(b, box.shape).reshape(rows, -1) for b in bounds_of(box))
+            if np.issubdtype(box.dtype, np.floating) or (high - low).max() >= 2**20:
+                raise ValueError(
+                    f"OneHot needs a declared range of whole numbers, but its input is {box}. "
+                    "Give it n, or use Population for real values."
+                )
+            starts, stops = low.min(1).astype(int), high.max(1).astype(int) + 1
+        values = np.concatenate([np.arange(*ends) for ends in zip(starts, stops, strict=True)])
+        along_channels = values.reshape(-1, *[1] * (len(box.shape) - 1))
+        return _Units(np.arange(rows).repeat(stops - starts), along_channels)
 
     def apply(self, frame: Array) -> Array:
-        return self(frame)
-
-    def output_space(self, space: Space[Any]) -> Box:
-        return self._bound_to(space).output_space(as_box(space))
-
-
-@dataclass(frozen=True)
-class _OneHot(Stage):
-    starts: tuple[int, ...]
-    counts: tuple[int, ...]
-
-    @cached_property
-    def _units(self) -> tuple[Array, Array]:
-        """For each output unit, the input row that it watches and the value that lights it."""
-        values = [start + np.arange(n) for start, n in zip(self.starts, self.counts, strict=True)]
-        return np.repeat(np.arange(len(self.counts)), self.counts), np.concatenate(values)
-
-    def apply(self, frame: Array) -> Array:
-        rows, values = self._units
-        lit: Array = (values == frame[rows].T).T
+        watched, values = self._units or self._units_for(self._space_of_unbound(frame, "n"))
+        lit: Array = frame.take(watched, -values.ndim) == values
         if np.count_nonzero(lit) != frame.size:
             raise ValueError(
                 f"OneHot has units for the whole numbers {values.min()} to {values.max()}, but saw "
                 f"values from {frame.min()} to {frame.max()}. Give it a larger n."
             )
-        return lit.astype(np.float32)
+        return lit.astype(np.float32, order="C")
 
     def output_space(self, space: Space[Any]) -> Box:
-        shape = (sum(self.counts), *require_box(self, space).shape[1:])
-        return FrameSpace(0, 1, shape, levels=BINARY)
+        box = require_box(self, as_box(space))
+        units = self.bind(box)._units
+        assert units is not None
+        return FrameSpace(0, 1, (len(units.watched), *box.shape[1:]), levels=BINARY)

@@ -1,8 +1,8 @@
 """Stages that code a value by where it lies in a range, by default the declared one."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import Space
@@ -78,68 +78,77 @@ class Rescale(Stage, _Ranged):
 
     Each bound is a number, or one for each element of a vector or channel of an image. It defaults
     to the declared one, never to a frame's own. Elements with an infinite bound pass untouched.
+
+    >>> Rescale(-2, 2)([-1.0, 0.0, 5.0])
+    array([0.25, 0.5 , 1.  ], dtype=float32)
     """
 
     low: ArrayLike | None = None
     high: ArrayLike | None = None
-    _fresh_floats = True
+    _terms: ClassVar[tuple[Array, int] | None] = None  # set by `bind`
+    _gives_new_float32 = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_range()
 
-    def _bound_to(self, space: Space[Any]) -> Self:
-        super()._bound_to(space)
-        low, high = self._range_for(require_box(self, space))
+    def bind(self, space: Space[Any]) -> Self:
+        super().bind(space)
+        box = require_box(self, space)
+        low, high = self._range_for(box)
         if not np.isfinite(high - low).any():
             raise self._no_range_error()
-        return replace(self, low=low, high=high)
-
-    @cached_property
-    def _terms(self) -> Array:
-        """Offset, span, floor and ceiling, `(4, ...)`."""
-        low, high = np.asarray(self.low), np.asarray(self.high)
-        bounded = np.isfinite(high - low)
-        choices = ((low, 0), (high - low, 1), (0, -np.inf), (1, np.inf))
-        return np.array([np.where(bounded, *choice) for choice in choices], np.float32)
+        bound = self._with(low=low, high=high, _terms=_terms(low, high, box.shape))
+        bound._check_range()
+        return bound
 
     def apply(self, frame: Array) -> Array:
-        terms = self._terms
-        if frame.ndim == 1 and frame.dtype is terms.dtype:  # the checks below cost more than this
-            return _rescaled(frame.ravel(), terms)
-        if terms.ndim > 2 and terms[0, 0].size > 1:  # bounds that vary within a channel
-            terms = np.broadcast_to(terms, (4, *frame.shape)).copy()
+        terms = self._terms or self.bind(self._space_of_unbound(frame, "low", "high"))._terms
+        assert terms is not None
         if frame.dtype.char not in "Bf":
             frame = frame.astype(np.float32)
-        return _rescaled(np.ascontiguousarray(frame), terms)
+        return _rescaled(np.ascontiguousarray(frame), *terms)
 
     def output_space(self, space: Space[Any]) -> Box:
-        box, bound = require_box(self, space), self._bound_to(space)
-        bounded = np.isfinite(bound._terms[2])
+        box, bound = require_box(self, space), self.bind(space)
+        bounded = np.isfinite(np.subtract(bound.high, bound.low))  # type: ignore[arg-type]
         low, high = bounds_of(box)
         levels = levels_of(box)
         if levels is not None and bounded.ndim == 0:
             unclipped = np.all(levels >= bound.low) and np.all(levels <= bound.high)
-            levels = bound.apply(levels) if unclipped else None
+            levels = Rescale(bound.low, bound.high).apply(levels) if unclipped else None
         else:
             levels = None
         lowest, highest = np.where(bounded, 0, low), np.where(bounded, 1, high)
         return FrameSpace(lowest, highest, box.shape, levels=levels)
 
 
+def _terms(low: Array, high: Array, shape: tuple[int, ...]) -> tuple[Array, int]:
+    """Offset, span, floor and ceiling, `(groups, 4)`, and how many values in a row share them."""
+    bounded = np.isfinite(high - low)
+    choices = ((low, 0), (high - low, 1), (0, -np.inf), (1, np.inf))
+    terms = np.stack([np.where(bounded, *choice) for choice in choices], -1).astype(np.float32)
+    if bounded.ndim > 1 and bounded[0].size > 1:  # bounds that vary within a channel
+        terms = np.broadcast_to(terms, (*shape, 4))
+    terms = np.array(terms.reshape(-1, 4), order="C")
+    return terms, math.prod(shape) // len(terms)
+
+
 @kernel
-def _rescaled(frame: Array, terms: Array) -> Array:
-    columns = terms.reshape(4, -1)
-    groups = frame.reshape(columns.shape[1], -1)
-    scaled = np.empty(groups.shape, np.float32)
-    for group in range(len(groups)):
-        offset, span, floor, ceiling = columns[:, group]
-        values, out = groups[group], scaled[group]
-        for i in range(len(values)):
-            # Not times the inverse, which rounds half of all bytes differently. NaN stays NaN.
-            value = (np.float32(values[i]) - offset) / span
-            out[i] = floor if value < floor else ceiling if value > ceiling else value
-    return scaled.reshape(frame.shape)
+def _rescaled(frames: Array, terms: Array, run: int) -> Array:
+    values = frames.reshape(-1, len(terms), run if len(terms) > 1 else frames.size)
+    scaled = np.empty(values.shape, np.float32)
+    for frame in range(len(values)):
+        for group in range(len(terms)):
+            offset, span = terms[group, 0], terms[group, 1]
+            floor, ceiling = terms[group, 2], terms[group, 3]
+            for i in range(values.shape[2]):
+                # Not times the inverse, which rounds half of all bytes differently. NaN stays NaN.
+                value = (np.float32(values[frame, group, i]) - offset) / span
+                scaled[frame, group, i] = (
+                    floor if value < floor else ceiling if value > ceiling else value
+                )
+    return scaled.reshape(frames.shape)
 
 
 @dataclass(frozen=True)
@@ -149,13 +158,17 @@ class Population(Stage, _Ranged):
     Field i gives exp(-(x - c_i)² / (2 sigma²)), with the centres c_i spread evenly from `low` to
     `high` (by default the declared range). `sigma` defaults to their spacing. A value's fields lie
     together. PopSAN's initial code is `Population(10, -3, 3, 0.15 ** 0.5)`.
+
+    >>> Population(3, low=0, high=4)([2.0]).round(2)
+    array([0.61, 1.  , 0.61], dtype=float32)
     """
 
     n: int
     low: ArrayLike | None = None
     high: ArrayLike | None = None
     sigma: float | None = None
-    _fresh_floats = True
+    _fields: ClassVar[tuple[Array, Array, tuple[int, ...]] | None] = None  # set by `bind`
+    _gives_new_float32 = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -164,8 +177,8 @@ class Population(Stage, _Ranged):
         if self.sigma is not None:
             set_fields(self, sigma=real_number("sigma", self.sigma, above=0))
 
-    def _bound_to(self, space: Space[Any]) -> Self:
-        super()._bound_to(space)
+    def bind(self, space: Space[Any]) -> Self:
+        super().bind(space)
         box = require_box(self, space)
         low, high = self._range_for(box)
         if not np.isfinite(high - low).all():
@@ -174,34 +187,37 @@ class Population(Stage, _Ranged):
         rows = [
             np.broadcast_to(bound, box.shape).reshape(box.shape[0], -1) for bound in (low, high)
         ]
-        return replace(self, low=rows[0].min(1), high=rows[1].max(1))
-
-    @cached_property
-    def _fields(self) -> tuple[Array, Array]:
-        low, high = np.asarray(self.low), np.asarray(self.high)
+        low, high = rows[0].min(1), rows[1].max(1)
+        bound = self._with(low=low, high=high)
+        bound._check_range()
         sigma = (high - low) / (self.n - 1) if self.sigma is None else np.full_like(low, self.sigma)
-        return np.linspace(low, high, self.n, axis=1).copy(), -0.5 / sigma**2
+        centres = np.linspace(low, high, self.n, axis=1).copy()
+        return bound._with(_fields=(centres, -0.5 / sigma**2, (centres.size, *box.shape[1:])))
 
     def apply(self, frame: Array) -> Array:
-        centres, sharpness = self._fields
-        if frame.ndim == 1 and frame.dtype.char != "e":  # numba has no float16
-            return _responses(frame, centres, sharpness)
-        distances = frame.reshape(len(frame), 1, -1) - centres[:, :, None]
-        responses: Array = np.exp(distances**2 * sharpness[:, None, None])
-        return responses.astype(np.float32, order="C").reshape(-1, *frame.shape[1:])
+        fields = self._fields or self.bind(self._space_of_unbound(frame, "low", "high"))._fields
+        assert fields is not None
+        centres, sharpness, shape = fields
+        if frame.dtype.char == "e":  # numba has no float16
+            frame = frame.astype(np.float32)
+        responses = np.empty(frame.shape[: -len(shape)] + shape, np.float32)
+        _respond(np.ascontiguousarray(frame), centres, sharpness, math.prod(shape[1:]), responses)
+        return responses
 
     def output_space(self, space: Space[Any]) -> Box:
-        self._bound_to(space)
+        self.bind(space)
         shape = require_box(self, space).shape
         return FrameSpace(0, 1, (shape[0] * self.n, *shape[1:]))
 
 
 @kernel
-def _responses(values: Array, centres: Array, sharpness: Array) -> Array:
-    # On a short vector NumPy's five calls would cost as much as CartPole's own step.
-    length, n = centres.shape
-    responses = np.empty(length * n, np.float32)
-    for i in range(length):
-        for j in range(n):
-            responses[i * n + j] = np.exp((values[i] - centres[i, j]) ** 2 * sharpness[i])
-    return responses
+def _respond(frames: Array, centres: Array, sharpness: Array, pixels: int, out: Array) -> None:
+    channels, n = centres.shape
+    values = frames.reshape(-1, channels, pixels)
+    responses = out.reshape(len(values), channels, n, pixels)
+    for frame in range(len(values)):
+        for channel in range(channels):
+            for field in range(n):
+                for i in range(pixels):
+                    distance = values[frame, channel, i] - centres[channel, field]
+                    responses[frame, channel, field, i] = np.exp(distance**2 * sharpness[channel])

@@ -1,8 +1,9 @@
 """The base class of preprocessing stages."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import Space
@@ -19,11 +20,15 @@ class Stage(ABC):
 
     To write one, subclass this as a frozen dataclass and define `apply` and `output_space`.
     Every stage takes the keyword `input_shape`: if given, any other input is refused.
+
+    >>> Crop(top=1, right=2)(np.arange(12).reshape(1, 3, 4))
+    array([[[4, 5],
+            [8, 9]]])
     """
 
     input_shape: tuple[int, ...] | None = field(default=None, kw_only=True, repr=False)
     # Whether `apply` gives a new contiguous float32 array, which need not be copied again.
-    _fresh_floats: ClassVar[bool] = False
+    _gives_new_float32: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.input_shape is not None:
@@ -44,7 +49,7 @@ class Stage(ABC):
                 "Give frame.transpose(2, 0, 1), or confirm the shape with input_shape=."
             )
         space = dtype_space(array)
-        stage = self._bound_to(space)
+        stage = self.bind(space)
         declared = stage.output_space(space)
         in_doubt = array.ndim not in (0, 1, 3) and not self.input_shape
         if in_doubt and stacks_on_first_axis(self, array.shape, declared.shape):
@@ -55,19 +60,38 @@ class Stage(ABC):
         output = stage.apply(array)
         return output.astype(bool) if declared.dtype == np.uint8 and is_binary(declared) else output
 
-    @abstractmethod
-    def apply(self, frame: Any) -> Array:
-        """The output for a frame of a space that `output_space` accepted. Leaves `frame` as is."""
+    def bind(self, space: Space[Any]) -> "Stage":
+        """This stage for inputs from `space`, with the defaults that depend on it filled in.
 
-    @abstractmethod
-    def output_space(self, space: Space[Any]) -> Box:
-        """The space of the outputs for inputs from `space`; a ValueError if it does not fit."""
-
-    def _bound_to(self, space: Space[Any]) -> "Stage":
-        """This stage for inputs from `space`, with the defaults that depend on it filled in."""
+        >>> Rescale().bind(gymnasium.spaces.Box(-2, 2, (3,)))
+        Rescale(low=-2.0, high=2.0)
+        """
         if self.input_shape is not None and space.shape != self.input_shape:
             raise ValueError(
                 f"{self} expects input of shape {self.input_shape}, got {space.shape}. Images are "
                 "(C, H, W); change input_shape or the stages before it."
             )
         return self
+
+    @abstractmethod
+    def apply(self, frame: Any) -> Array:
+        """The output for a frame of the space that this stage was bound to. Leaves it as it is."""
+
+    @abstractmethod
+    def output_space(self, space: Space[Any]) -> Box:
+        """The space of the outputs for inputs from `space`; a ValueError if it does not fit."""
+
+    def _with(self, **values: object) -> Self:
+        """A copy with these attributes, of the same class whatever its constructor takes."""
+        twin = copy.copy(self)
+        set_fields(twin, **values)
+        return twin
+
+    def _space_of_unbound(self, frame: Array, *needed: str) -> Box:
+        """For `apply` without `bind`, which is right only if the `needed` arguments were given."""
+        if any(getattr(self, name) is None for name in needed):
+            raise ValueError(
+                f"{self} takes its {' and '.join(needed)} from a space. Call apply on "
+                "stage.bind(space), or give them."
+            )
+        return dtype_space(frame)

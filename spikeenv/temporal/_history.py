@@ -20,6 +20,11 @@ class DeltaHistory(TemporalStage):
     Count the steps since the reset as n = 0, 1, 2, ... While n < length * delta the output is the
     frame x, and after that clamp(x - sum of the stored frames, 0, 1). Then, if n is a multiple of
     delta, x replaces the oldest stored frame. The reset frame goes out whole and is not stored.
+
+    >>> DeltaHistory(1)([[1, 0], [1, 0], [1, 1]])
+    array([[1., 0.],
+           [1., 0.],
+           [0., 1.]], dtype=float32)
     """
 
     length: int
@@ -40,8 +45,7 @@ class DeltaHistory(TemporalStage):
             others = sum(stored[1:-1], stored[0]) if self.length > 1 else None
             if frame.shape != last.shape or (others is not None and others.shape != last.shape):
                 raise ValueError("The frames of a delta history must all have one shape.")
-            subtract = _newly_lit if frame.dtype.char == "?" else _clamped_difference
-            subtract(frame, others, last, output)
+            _clamped_difference(frame, others, last, output)
         if n % self.delta == 0:
             slot = n // self.delta % self.length
             stored = (*stored[:slot], frame, *stored[slot + 1 :])
@@ -52,7 +56,7 @@ class DeltaHistory(TemporalStage):
         check_buffer(self, self.length, space)
         return FrameSpace(0, 1, space.shape, levels=BINARY if is_binary(space) else None)
 
-    def _slots(self, state: Any) -> dict[int, Array]:
+    def _stored_frames(self, state: Any) -> dict[int, Array]:
         """Copies of the stored frames under the keys 1, 1 + delta, ...; empty where unfilled."""
         stored = state[1] if state else ()
         return {
@@ -71,12 +75,3 @@ def _clamped_difference(frame: Array, others: Array | None, last: Array, output:
     for i in range(len(out)):
         rise = now[i] - (before[i] if others is None else rest[i] + before[i])
         out[i] = 0 if rise < 0 else 1 if rise > 1 else rise
-
-
-@kernel
-def _newly_lit(frame: Array, others: Array | None, last: Array, output: Array) -> None:
-    """The same for bools."""
-    now, before, out = frame.ravel(), last.ravel(), output.ravel()
-    rest = before if others is None else others.ravel()
-    for i in range(len(out)):
-        out[i] = now[i] & ~(rest[i] | before[i])

@@ -27,6 +27,11 @@ class TemporalStage(ABC):
     To write one, subclass this as a frozen dataclass and define `start` and `step`, and
     `output_space` if the shape or range changes. The state may nest tuples, lists and dicts of
     arrays, numbers, strings and None; an env's `state_dict` saves it. Do not change a given frame.
+
+    >>> FrameDifference()([[0.0], [1.0], [0.25]])  # ON, then OFF
+    array([[0.  , 0.  ],
+           [1.  , 0.  ],
+           [0.  , 0.75]], dtype=float32)
     """
 
     @abstractmethod

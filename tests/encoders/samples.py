@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from spikeenv import encoders as e
+from spikeenv.encoders import _reference
+from spikeenv.encoders._writers import DeviceWriter, Output
 
 SPIKING = {
     "bernoulli": e.BernoulliEncoder(20, max_prob=0.7),
@@ -43,10 +45,18 @@ def digest(spikes):
     return hashlib.sha256(spikes.numpy().astype("<f4").tobytes()).hexdigest()[:16]
 
 
-def by_device_path(encoder, frames, keys, *, steps=None, dtype=torch.float32, time_first=False):
-    """Spikes from the code that serves devices, run on CPU tensors.
-
-    The host's kernels are chosen by identity with one device object, which this one is not.
-    """
+def by_reference(
+    encoder,
+    frames,
+    keys,
+    *,
+    steps=None,
+    dtype=torch.float32,
+    time_first=False,
+    fill=_reference.write,
+):
+    """Spikes from the torch reference, or from another `fill` that serves devices, on the CPU."""
     steps = range(encoder.steps) if steps is None else steps
-    return encoder._spikes(frames, np.array(keys), steps, dtype, time_first, torch.device("cpu"))
+    leading = (len(steps), len(keys)) if time_first else (len(keys), len(steps))
+    output = Output((*leading, *frames.shape[1:]), steps, dtype, time_first, torch.device("cpu"))
+    return DeviceWriter(encoder, output, fill).write(frames, np.array(keys))

@@ -14,29 +14,35 @@ from hypothesis import strategies as st
 
 from spikeenv import encoders as e
 from spikeenv.encoders import _cpu, _devices, _reference, _threads
-from spikeenv.encoders._direct import DirectWriter
+from spikeenv.encoders._writers import Output, RecyclingWriter
 from tests.encoders.samples import (
     ALL,
     DTYPES,
     KEYS,
     awkward_frames,
-    by_device_path,
-    every_encoder,
+    by_reference,
     every_spiking_encoder,
 )
 
 
-@every_encoder
+def test_the_reference_runs_no_kernel(monkeypatch):
+    monkeypatch.setattr(_cpu, "KERNELS", {})
+    assert by_reference(ALL["poisson"], awkward_frames(), KEYS).any()
+    with pytest.raises(KeyError):
+        ALL["poisson"].encode(awkward_frames(), KEYS)
+
+
+@every_spiking_encoder
 def test_awkward_values_equal_the_reference(encoder):
     frames = awkward_frames()
-    assert torch.equal(encoder.encode(frames, KEYS), by_device_path(encoder, frames, KEYS))
+    assert torch.equal(encoder.encode(frames, KEYS), by_reference(encoder, frames, KEYS))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype_equals_the_reference(dtype):
     frames, encoder = awkward_frames(), ALL["poisson"]
     spikes = encoder.encode(frames, KEYS, dtype=dtype)
-    torch.testing.assert_close(spikes, by_device_path(encoder, frames, KEYS, dtype=dtype))
+    torch.testing.assert_close(spikes, by_reference(encoder, frames, KEYS, dtype=dtype))
 
 
 @st.composite
@@ -72,7 +78,7 @@ def test_any_call_equals_the_reference(encoder, keys, neurons, density, cuts, ti
     start, stop = sorted(round(cut * encoder.steps) for cut in cuts)
     for steps in (range(start, stop), range(start, encoder.steps)):
         spikes = encoder.encode(frames, keys, start=start, stop=steps.stop, time_first=time_first)
-        expected = by_device_path(encoder, frames, keys, steps=steps, time_first=time_first)
+        expected = by_reference(encoder, frames, keys, steps=steps, time_first=time_first)
         assert torch.equal(spikes, expected)
 
 
@@ -81,7 +87,7 @@ def test_a_sparse_frame_with_more_lit_values_than_one_tile(encoder):
     frames = np.zeros((1, 100_003), np.float32)
     frames[0, 5:1500] = frames[0, -1] = 0.8
     frames[0, ::199] = 0.3
-    assert torch.equal(encoder.encode(frames, [3]), by_device_path(encoder, frames, [3]))
+    assert torch.equal(encoder.encode(frames, [3]), by_reference(encoder, frames, [3]))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +109,7 @@ def test_an_output_streamed_past_the_caches_equals_the_reference(name, dtype, ti
     encoder = dataclasses.replace(ALL[name], time=steps, dt=1)
     options = {"dtype": dtype, "time_first": time_first}
     spikes = encoder.encode(frames, keys, **options)
-    assert torch.equal(spikes, by_device_path(encoder, frames, keys, **options))
+    assert torch.equal(spikes, by_reference(encoder, frames, keys, **options))
 
 
 @pytest.mark.parametrize("name", ["poisson", "regular", "latency", "rank order", "phase", "burst"])
@@ -111,7 +117,7 @@ def test_the_end_of_the_longest_window(name):
     encoder = dataclasses.replace(ALL[name], time=2**24, dt=1)
     frames, steps = awkward_frames(), range(2**24 - 5, 2**24)
     spikes = encoder.encode(frames, KEYS, start=steps.start)
-    assert torch.equal(spikes, by_device_path(encoder, frames, KEYS, steps=steps))
+    assert torch.equal(spikes, by_reference(encoder, frames, KEYS, steps=steps))
     assert not (spikes.numpy() * (frames == 0)[:, None]).any()
 
 
@@ -174,10 +180,9 @@ def test_as_many_threads_work_as_torch_allows(threads, set_threads):
         done[first:last] += 1
         return True
 
-    assert _threads.share(write, range(7, len(done)), 1000, ())
+    assert _threads.share(write, len(done), 1000, ())
     assert len(workers) == threads
-    assert (done[7:] == 1).all()
-    assert not done[:7].any()
+    assert (done == 1).all()
 
 
 def test_an_error_in_a_helper_reaches_the_caller_and_the_helper_lives_on(set_threads):
@@ -196,7 +201,7 @@ def test_an_error_in_a_helper_reaches_the_caller_and_the_helper_lives_on(set_thr
     for _ in range(2):
         met.clear()
         with pytest.raises(MemoryError):
-            _threads.share(write, range(100_000), 1000, ())
+            _threads.share(write, 100_000, 1000, ())
 
 
 @pytest.mark.parametrize("place", [0, 60_000, -1])
@@ -210,9 +215,10 @@ def test_a_bad_value_is_found_in_any_threads_part(place, stop, set_threads):
 
 
 def test_an_output_is_not_used_again_while_a_late_helper_holds_a_view_of_it():
-    writer = DirectWriter(ALL["poisson"], (2, 20, 5), torch.float32, False)
-    held = writer.empty().ravel()
-    assert not np.shares_memory(writer.empty(), held)
+    output = Output((2, 20, 5), range(20), torch.float32, False, torch.device("cpu"))
+    writer = RecyclingWriter(ALL["poisson"], output)
+    held = writer._empty().ravel()
+    assert not np.shares_memory(writer._empty(), held)
 
 
 def test_callers_in_several_threads(set_threads):

@@ -66,7 +66,7 @@ def test_the_same_spikes_on_a_plain_processor_with_nowhere_to_cache(tmp_path):
     code = """
 from samples import *
 from spikeenv.encoders import _cpu
-print(_cpu.WRITERS["random"].stats.cache_path)
+print(_cpu.KERNELS["random"].stats.cache_path)
 for encoder in ALL.values():
     print(digest(encoder.encode(awkward_frames(), KEYS)))
 """
@@ -80,7 +80,7 @@ def test_a_new_process_loads_the_kernel_from_the_cache_and_needs_no_gymnasium():
 import sys
 from spikeenv.encoders import PoissonEncoder, _cpu
 PoissonEncoder(5)([0.5])
-print(len(_cpu.WRITERS["random"].stats.cache_misses), "gymnasium" in sys.modules)
+print(len(_cpu.KERNELS["random"].stats.cache_misses), "gymnasium" in sys.modules)
 """
     # The first process may have to compile.
     assert ["0", "False"] in (run(code, ROOT) for _ in range(2))

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from spikeenv.encoders import _devices
 from spikeenv.encoders._law import Rule
-from tests.encoders.samples import DTYPES, KEYS, SPIKING, awkward_frames, by_device_path
+from tests.encoders.samples import DTYPES, KEYS, SPIKING, awkward_frames, by_reference
 
 triton = pytest.importorskip("triton")
 
@@ -32,11 +31,12 @@ def interpret(path):
     """Saves the kernel's spikes for all cases. Triton must be imported as an interpreter."""
     from spikeenv.encoders import _triton
 
-    _devices.write = _triton.write
     spikes = []
     for name, size, steps, dtype, time_first in CASES:
         frames, options = FRAMES[size], {"steps": steps, "dtype": dtype, "time_first": time_first}
-        spikes.append(by_device_path(SPIKING[name], frames, KEYS[-len(frames) :], **options))
+        spikes.append(
+            by_reference(SPIKING[name], frames, KEYS[-len(frames) :], fill=_triton.write, **options)
+        )
     torch.save(spikes, path)
 
 

@@ -1,7 +1,5 @@
 """Row i of a batch equals a single env seeded s + i."""
 
-import os
-import sys
 import time
 from functools import partial
 
@@ -352,7 +350,7 @@ def test_memory_is_used_again_only_when_nothing_of_a_result_is_held(parallel):
     assert all(copy.equal(torch.as_tensor(kept)) for kept, copy in zip(held, copies, strict=True))
 
 
-def test_a_value_out_of_range_in_an_early_worker_leaves_the_workers_running():
+def test_a_value_out_of_range_in_one_worker_leaves_the_workers_running():
     class Glitch(Sampled):
         def __init__(self, delay):
             super().__init__(spaces.Box(0, 1, (3,)))
@@ -369,18 +367,6 @@ def test_a_value_out_of_range_in_an_early_worker_leaves_the_workers_running():
             env.step([1, 0])
         spikes, *_, info = env.step([0, 0])
         assert spikes.equal(env.encode(np.full((2, 3), 0.5), info["spike_key"]))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs sched_getaffinity")
-def test_an_env_in_a_worker_may_use_every_core():
-    class Reporting(Noise):
-        def step(self, action):
-            return *super().step(action)[:4], {"cores": len(os.sched_getaffinity(0))}
-
-    cores = len(os.sched_getaffinity(0))
-    with BatchedEnvironment(Reporting, cores, parallel=True) as env:
-        env.reset(seed=0)
-        assert env.step([0] * cores)[4]["cores"].tolist() == [cores] * cores
 
 
 def test_rows_must_agree_before_the_temporal_stage_too():

@@ -6,7 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from spikeenv._frames.atari.games import binary_stages, game_ids, joined_at_once, table
+from spikeenv._frames.atari.games import binary_stages, game_ids, table
+from spikeenv._frames.atari.join import JoinObjects, join_of
 from tools.check import check
 
 # docs/games.md gives the reasons.
@@ -104,11 +105,11 @@ def test_the_one_call_join_equals_the_stages_of_every_row_that_has_it():
     random, checked = np.random.default_rng(0), 0
     for game, row in table().items():
         stages = binary_stages(game)
-        if (shortcut := joined_at_once(stages)) is not None:
+        if isinstance(join := join_of(stages), JoinObjects):
             screens = random.choice([8, *row.get("background", [])], (2, 1, 250, 1)).repeat(160, 3)
             screens = np.where(random.random(screens.shape) < 0.02, 77, screens).astype(np.uint8)
             expected = np.maximum(*(run(stages, screen) for screen in screens))
-            assert np.array_equal(shortcut(*screens), expected), game
+            assert np.array_equal(join.apply(tuple(screens)), expected), game
             checked += 1
     assert checked >= 20
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from spikeenv._frames.atari.games import row_stages
+from spikeenv._frames.atari.games import entry_stages
 from tools.late_play import joined_frame
 
 WALL, SPRITE = (slice(0, 20), slice(0, 80)), (slice(40, 44), slice(10, 14))
@@ -14,7 +14,7 @@ def densities(wall=6, **row):
     screen = np.zeros((90, 90), np.uint8)
     playfield = screen[10:, 10:]
     playfield[WALL], playfield[SPRITE] = wall, 30
-    stages = row_stages({"crop": [10, 90, 10, 90], "rule": "frame", **row})
+    stages = entry_stages({"crop": [10, 90, 10, 90], "rule": "frame", **row})
     frame = joined_frame(stages, np.stack([screen, screen]))[0]
     return frame[WALL].mean(), frame[SPRITE].mean(), frame[playfield == 0].mean()
 

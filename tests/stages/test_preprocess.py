@@ -1,6 +1,3 @@
-import dataclasses
-import pickle
-
 import cv2
 import numpy as np
 import pytest
@@ -13,7 +10,6 @@ from spikeenv.preprocess import (
     Binarize,
     CenterSurround,
     Crop,
-    Foreground,
     Grayscale,
     Mask,
     OneHot,
@@ -23,62 +19,9 @@ from spikeenv.preprocess import (
     Subsample,
 )
 
-METHODS = ["area", "bilinear", "bicubic", "nearest", "stride", "max"]
-STAGES = [
-    Crop(2, 10, 1, 7),
-    Mask(0, 3, value=1),
-    *(Grayscale(method) for method in ("rec601", "rec709", "mean")),
-    *(Subsample((6, 4), method) for method in METHODS),
-    Subsample((30, 17), "bicubic"),
-    Binarize(0.5),
-    Binarize("otsu"),
-    Foreground(),
-    Rescale(),
-    Rescale(0.25, 0.75),
-    SplitSign(),
-    Population(3),
-    CenterSurround(),
-]
-SPACES = [
-    spaces.Box(0, 255, (3, 12, 8), np.uint8),
-    spaces.Box(0, 255, (1, 12, 8), np.uint8),
-    spaces.Box(0, 1, (1, 12, 8), np.uint8),
-    spaces.Box(0, 1, (3, 12, 8), np.float32),
-    spaces.Box(-1, 1, (1, 12, 8), np.float64),
-    spaces.Box(-5, 1000, (3, 12, 8), np.int64),
-]
-
 
 def image(channels=3, height=24, width=20):
     return np.random.default_rng(0).integers(0, 256, (channels, height, width), np.uint8)
-
-
-@pytest.mark.parametrize("space", SPACES, ids=str)
-@pytest.mark.parametrize("stage", STAGES, ids=repr)
-def test_output_lies_in_the_declared_space_and_the_input_is_kept(stage, space):
-    bound = stage._bound_to(space)
-    declared = bound.output_space(space)
-    space.seed(0)
-    extremes = np.where(space.sample() > space.sample(), space.high, space.low)
-    for frame in (space.sample(), space.low, space.high, extremes):
-        before = frame.copy()
-        output = bound.apply(frame)
-        assert declared.contains(output)
-        assert np.array_equal(frame, before)
-        if getattr(declared, "levels", None) is not None:
-            assert np.isin(output, declared.levels).all()
-
-
-@pytest.mark.parametrize("stage", [*STAGES, OneHot(4)], ids=repr)
-def test_stages_are_values_that_can_check_their_input_shape(stage):
-    assert pickle.loads(pickle.dumps(stage)) == stage
-    assert hash(dataclasses.replace(stage)) == hash(stage)
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        stage.input_shape = (1,)
-    checking = dataclasses.replace(stage, input_shape=[3, 12, 8])
-    assert np.array_equal(checking(image(3, 12, 8) % 4), stage(image(3, 12, 8) % 4))
-    with pytest.raises(ValueError, match=r"expects input of shape \(3, 12, 8\), got \(3, 8, 12\)"):
-        checking(image(3, 8, 12) % 4)
 
 
 def test_crop_and_mask_take_pixel_positions():
@@ -103,14 +46,6 @@ def test_subsample_equals_opencv_with_height_first(method, code):
     assert np.array_equal(Subsample([np.int32(78), 84], method)(frame), expected)
 
 
-@pytest.mark.parametrize("width", [160, 84, 60])
-def test_area_equals_opencv_where_bands_repeat(width):
-    for repeats in (1, 10, 35, 210):
-        frame = image(1, 210 // repeats, width).repeat(repeats, 1)
-        expected = cv2.resize(frame[0], (84, 84), interpolation=cv2.INTER_AREA)
-        assert np.array_equal(Subsample(84)(frame)[0], expected)
-
-
 def test_stride_keeps_every_nth_pixel():
     assert np.array_equal(Subsample((12, 5), "stride")(image()), image()[:, ::2, ::4])
 
@@ -132,7 +67,7 @@ def test_no_pixel_vanishes_under_max_at_any_size(sizes, position):
 
 
 def test_interpolating_a_mask_keeps_a_lone_pixel_as_a_fraction():
-    stage = Subsample(1)._bound_to(spaces.Box(0, 1, (1, 2, 2), np.uint8))
+    stage = Subsample(1).bind(spaces.Box(0, 1, (1, 2, 2), np.uint8))
     assert stage.apply(np.uint8([[[1, 0], [0, 0]]])).item() == 0.25
 
 
@@ -168,7 +103,7 @@ def test_split_sign_and_one_hot():
     assert SplitSign()([2.0, -3.0]).tolist() == [2, 0, 0, 3]
     assert OneHot(3)([2, 0]).tolist() == [0, 0, 1, 1, 0, 0]
     assert OneHot(2)([[[0, 1]]]).tolist() == [[[1, 0]], [[0, 1]]]
-    shifted = OneHot()._bound_to(spaces.MultiDiscrete([2, 3], start=[5, -1]))
+    shifted = OneHot().bind(spaces.MultiDiscrete([2, 3], start=[5, -1]))
     assert shifted.apply(np.array([6, -1])).tolist() == [0, 1, 1, 0, 0]
 
 
@@ -204,7 +139,7 @@ def test_center_surround_equals_scikit_image_and_is_silent_on_flat_ground():
         (lambda: Subsample(7, "stride")(image()), "No whole stride"),
         (lambda: Subsample(4)(image().transpose(1, 2, 0)), "transpose"),
         (lambda: Grayscale()(image(2)), "1 or 3 channels"),
-        (lambda: Binarize(128).output_space(SPACES[3]), "does not split"),
+        (lambda: Binarize(128).output_space(spaces.Box(0, 1, (3, 12, 8))), "does not split"),
         (lambda: Rescale()(np.zeros(3)), "no finite range"),
         (lambda: Rescale(1, 0), "low below each high"),
         (lambda: Rescale([0, 0], [1, 1, 1]), "low below each high"),

@@ -15,7 +15,7 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import value_range
 from spikeenv._envs.policies import Policy
-from spikeenv._envs.rollout import SpikingEnv, play
+from spikeenv._envs.rollout import SpikingEnv, frames_of, play
 from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.dataset import Recording
@@ -63,7 +63,7 @@ class Played:
             )
         self._env, self._policy = env, policy
         self._labeller = built_in_labeller(env) if labels is None else labels
-        self.name, self.shape = str(env._config["env"]), env.frame_space.shape
+        self.name, self.shape = str(frames_of(env).config["env"]), env.frame_space.shape
         low, high = value_range(env.frame_space)
         self.bounds = low * env.codec.max_prob, high * env.codec.max_prob
 

@@ -1,5 +1,7 @@
 """Checks the arguments that only a batch has."""
 
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,10 +10,11 @@ import numpy as np
 from gymnasium import Env, registry
 from gymnasium.vector import AutoresetMode
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import levels_of
-from spikeenv._envs.batch.cores import core_count
-from spikeenv._envs.batch.rows import Plan, Summary
+from spikeenv._envs.batch.group import Plan
+from spikeenv._envs.batch.rows import Summary
 from spikeenv._envs.shared import EnvOptions
 from spikeenv.encoders._arguments import one_of, whole_number
 
@@ -57,7 +60,8 @@ def row_count(num_envs: object) -> int:
 def worker_count(parallel: object, rows: int) -> int:
     """How many processes `parallel` asks for; 0 for none."""
     if isinstance(parallel, bool | np.bool_):
-        parallel = core_count() if parallel else 0
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        parallel = cores if parallel else 0
     return min(whole_number("parallel", parallel), rows)
 
 
@@ -89,11 +93,11 @@ def check_rows_agree(summaries: Sequence[Summary]) -> None:
             )
 
 
-def seeds_for(seed: Any, rows: int) -> list[int | None]:
+def seeds_for(seed: Any, rows: int) -> list[int | None] | None:
     """A seed for each row: s + i from one number, or a list as it is."""
     seed = on_host(seed)
     if seed is None:
-        return [None] * rows
+        return None
     if not isinstance(seed, list | tuple | range) and np.ndim(seed) == 0:
         first = whole_number("seed", seed)
         return [first + row for row in range(rows)]
@@ -102,14 +106,14 @@ def seeds_for(seed: Any, rows: int) -> list[int | None]:
     return [None if value is None else whole_number("seed", value) for value in seed]
 
 
-def masked_rows(mask: Any, rows: int) -> list[int]:
-    """The rows that `reset_mask` picks; all of them for None."""
+def reset_mask(mask: Any, rows: int) -> Array:
+    """The option `reset_mask` as bools `(B,)`; all rows for None."""
     if mask is None:
-        return list(range(rows))
+        return np.ones(rows, bool)
     array = np.asarray(on_host(mask))
     if array.dtype != bool or array.shape != (rows,):
         raise ValueError(
             f"reset_mask must be {rows} booleans, one a row, got {array.dtype} of shape "
             f"{array.shape}."
         )
-    return list(np.flatnonzero(array).tolist())
+    return array

@@ -2,7 +2,7 @@
 
 import math
 import multiprocessing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,20 @@ from spikeenv._core.aliases import Array, Info
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.batch import arguments
-from spikeenv._envs.batch.infos import merged, objects
-from spikeenv._envs.batch.observation import Observation
-from spikeenv._envs.batch.pool import Pool
+from spikeenv._envs.batch.group import Plan
+from spikeenv._envs.batch.infos import objects
+from spikeenv._envs.batch.own import SerialRows
+from spikeenv._envs.batch.pool import WorkerRows
 from spikeenv._envs.batch.ready import ReadyRows
-from spikeenv._envs.batch.rows import Calls, Outcome, Plan, Rows, Summary
-from spikeenv._envs.batch.table import entry_type, hold, observation_at
+from spikeenv._envs.batch.rows import Rows, Summary
+from spikeenv._envs.batch.table import TableLayout
 from spikeenv._envs.batch.tensors import row_tensor
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.observe import OBSERVATION_KEYS
-from spikeenv._frames.stack import random_states, set_random_states
-from spikeenv._spikes.codec import check_batch_size, direct_writer, spike_space
+from spikeenv._frames.saving import random_states, set_random_states
+from spikeenv._spikes.codec import check_batch_size, coding_config, spike_space
+from spikeenv._spikes.writer import env_writer
 from spikeenv.encoders._arguments import one_of, real_number
 
 
@@ -50,6 +52,12 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
     Attributes:
         autoreset: The name of the mode in use.
         reports_games: Whether `info["game"]` gives whole games' scores; a ready VectorEnv has none.
+
+    >>> envs = spikeenv.BatchedEnvironment("CartPole-v1", 3, spikeenv.encoders.RegularEncoder(8))
+    >>> spikes, info = envs.reset(seed=0)
+    >>> spikes, rewards, terminated, truncated, info = envs.step([0, 1, 0])
+    >>> spikes.shape, rewards
+    (torch.Size([3, 8, 4]), tensor([1., 1., 1.]))
     """
 
     @lists_options
@@ -70,22 +78,20 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         timeout = math.inf if timeout is None else real_number("timeout", timeout, above=0)
         if start_method is not None:
             one_of("start_method", start_method, multiprocessing.get_all_start_methods())
-        self.autoreset = arguments.autoreset_name("next_step" if autoreset is None else autoreset)
-        self.reports_games = not isinstance(env, VectorEnv)
-        self._rows: Rows | Pool
+        mode = arguments.autoreset_name("next_step" if autoreset is None else autoreset)
+        self._rows: Rows
         if isinstance(env, VectorEnv):
             self._rows = ready = ReadyRows(env, env_options.frame_options, env_options.need_unit)
-            self.num_envs = env.num_envs
-            asked = {"num_envs": num_envs, "autoreset": autoreset and self.autoreset}
+            asked = {"num_envs": num_envs, "autoreset": autoreset and mode}
             ready.refuse_other({**asked, "parallel": parallel or None})
-            self.autoreset = ready.autoreset
         else:
             plans = arguments.plans_for(env, num_envs, env_options, on_frame)
-            self.num_envs = len(plans)
-            workers = arguments.worker_count(parallel, self.num_envs)
-            self._rows = _hosted(plans, env_options, workers, timeout, start_method)
+            workers = arguments.worker_count(parallel, len(plans))
+            self._rows = _own_rows(plans, env_options, mode, workers, timeout, start_method)
+        self.num_envs, self.autoreset = len(self._rows.table["first"]), self._rows.autoreset
+        self.reports_games = not isinstance(env, VectorEnv)
         try:
-            self._describe(list(self._call_all("summary").values()), env_options)
+            self._describe(self._rows.summaries(), env_options)
         except BaseException:
             if not isinstance(env, VectorEnv):
                 self._rows.close()
@@ -101,7 +107,8 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         )
         self._codec = env_options.codec(frames)
         check_batch_size(self.codec, count)
-        self._writer, self._everywhere = direct_writer(self.codec, count), np.ones(count, bool)
+        self._write_spikes = env_writer(self.codec, count, recycle=True)
+        self._everywhere = np.ones(count, bool)
         self.single_observation_space = spike_space(self.codec, None)
         self.observation_space = spike_space(self.codec, count)
         self.single_action_space = first.action_space
@@ -116,7 +123,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             "num_envs": count,
             "autoreset": self.autoreset,
             "rows": [summary.config for summary in summaries],
-            **self._coding(),
+            **coding_config(self.codec),
         }
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[torch.Tensor, Info]:
@@ -126,49 +133,28 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         """
         self._check_open()
         options = dict(options or {})
-        rows = arguments.masked_rows(options.pop("reset_mask", None), self.num_envs)
+        mask = arguments.reset_mask(options.pop("reset_mask", None), self.num_envs)
         seeds = arguments.seeds_for(seed, self.num_envs)
-        if len(rows) < self.num_envs and not self._started:
+        if not mask.all() and not self._started:
             raise ResetNeeded("Call reset() with no reset_mask first: every row needs a reset.")
-        if isinstance(self._rows, ReadyRows) and rows:
-            self._rows.feed_reset({row: seeds[row] for row in rows}, options)
-        moved = self._move({row: ("reset", seeds[row], options or None) for row in rows})
-        if len(rows) == self.num_envs and seeds[0] is not None:
+        self._rows.check_mask(mask)
+        info = self._move(self._rows.reset, mask, seeds, options)
+        if mask.all() and seeds and seeds[0] is not None:
             super().reset(seed=seeds[0])
             self.action_space.seed(seeds[0])
-        return self._observe(*moved)
+        return self._spikes(info), info
 
     def step(
         self, actions: Any
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, Info]:
         """Play one action a row. If any is refused, no row moves."""
         self._check_started()
-        mode, actions = self.autoreset, self._actions.many(actions, self.num_envs)
-        table = self._rows.table
-        flags = zip(table["terminated"].tolist(), table["truncated"].tolist(), strict=True)
-        ended = [row for row, own in enumerate(flags) if any(own) and mode != "same_step"]
-        if ended and mode == "disabled":
-            raise ResetNeeded(
-                f"Rows {ended} have ended. Call reset(options={{'reset_mask': terminated | "
-                "truncated}) first, or use autoreset='hold'."
-            )
-        calls: dict[int, tuple[Any, ...]] = {
-            row: ("step", action, mode == "same_step") for row, action in enumerate(actions)
-        }
-        for row in ended:
-            if mode == "hold":
-                del calls[row]
-            else:
-                calls[row] = ("reset",)
-        if ended and mode == "hold":
-            hold(table, ended)
-        if isinstance(self._rows, ReadyRows):
-            self._started = False
-            self._rows.feed_step(actions)
-        outcomes, observation = self._move(calls)
-        spikes, info = self._observe(outcomes, observation, raw_reward=table["raw_reward"].copy())
-        if finals := {row: final for row, (_, final) in outcomes.items() if final is not None}:
-            info |= self._final_info(finals)
+        actions, table = self._actions.many(actions, self.num_envs), self._rows.table
+        info = self._move(self._rows.step, actions, self._ended())  # up to the cut
+        spikes = self._spikes(info)
+        self._add_column(info, "raw_reward", table["raw_reward"].copy())
+        if self.autoreset == "same_step" and "final_info" in info:
+            self._add_final_spikes(info)
         device = self.codec.device
         return (
             spikes,
@@ -178,37 +164,44 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             info,
         )
 
-    def _move(self, calls: Calls) -> tuple[dict[int, Outcome], Observation]:
-        observation = Observation(self._rows.table, self.codec, self._writer)
+    def _ended(self) -> Array:
+        """The mask of the rows whose episode has ended, and that have not been reset."""
+        if self.autoreset == "same_step":
+            return ~self._everywhere
+        ended: Array = self._rows.table["terminated"] | self._rows.table["truncated"]
+        if self.autoreset == "disabled" and ended.any():
+            raise ResetNeeded(
+                f"Rows {np.flatnonzero(ended).tolist()} have ended. Call reset(options="
+                "{'reset_mask': terminated | truncated}) first, or use autoreset='hold'."
+            )
+        return ended
+
+    def _move(self, move: Callable[..., Info], *arguments: Any) -> Info:
         # After a fault some rows have moved and some have not, so only a reset may follow.
         self._started = False
-        outcomes = self._rows.run(calls, observation.take)
+        info = move(*arguments)
         self._started = True
-        return outcomes, observation
-
-    def _observe(
-        self, outcomes: Mapping[int, Outcome], observation: Observation, **more: Array
-    ) -> tuple[torch.Tensor, Info]:
-        spikes, columns = observation.finish()
-        first = row_tensor(self._rows.table["first"], self.codec.device)
-        info = merged({row: own for row, (own, _) in outcomes.items()}, self.num_envs)
-        for key, column in {**columns, "first": first, **more}.items():
-            info[key], info[f"_{key}"] = column, self._everywhere.copy()
-        return spikes, info
-
-    def _final_info(self, finals: dict[int, Info]) -> Info:
-        info = merged({row: {"final_info": final} for row, final in finals.items()}, self.num_envs)
-        ended, final = info["_final_info"], info["final_info"]
-        spikes = self.codec.encode(final["delta_obs"][ended], final["spike_key"][ended])
-        trains = dict(zip(finals, spikes.unbind(int(self.codec.time_first)), strict=True))
-        info |= {"final_obs": objects(trains, self.num_envs), "_final_obs": ended.copy()}
-        if "game" in final:  # so that scores are in the same place under every mode
-            info |= {"game": final["game"], "_game": final["_game"]}
         return info
 
-    def _call_all(self, method: str) -> dict[int, Any]:
-        self._check_open()
-        return self._rows.run(dict.fromkeys(range(self.num_envs), (method,)))
+    def _spikes(self, info: Info) -> torch.Tensor:
+        """The spikes of the table's frames and keys, of which `info` gets copies."""
+        table = self._rows.table
+        for key in ("gym_obs", "delta_obs", "spike_key"):
+            self._add_column(info, key, table[key].copy())
+        self._add_column(info, "first", row_tensor(table["first"], self.codec.device))
+        return self._write_spikes(info["delta_obs"], info["spike_key"])
+
+    def _add_column(self, info: Info, key: str, column: object) -> None:
+        info[key], info[f"_{key}"] = column, self._everywhere.copy()
+
+    def _add_final_spikes(self, info: Info) -> None:
+        ended, final = info["_final_info"], info["final_info"]
+        spikes = self.codec.encode(final["delta_obs"][ended], final["spike_key"][ended])
+        rows, trains = np.flatnonzero(ended).tolist(), spikes.unbind(int(self.codec.time_first))
+        info["final_obs"] = objects(dict(zip(rows, trains, strict=True)), self.num_envs)
+        info["_final_obs"] = ended.copy()
+        if "game" in final:  # so that scores are in the same place under every mode
+            info |= {"game": final["game"], "_game": final["_game"]}
 
     def _check_open(self) -> None:
         if self.closed:
@@ -224,19 +217,21 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         """What each row renders in its `render_mode`."""
         if self.render_mode is None:
             raise ValueError("To render, make the env with render_mode='rgb_array' or 'human'.")
-        if isinstance(self._rows, ReadyRows):
-            return self._rows.vector.render()
-        return tuple(self._call_all("render").values())
+        self._check_open()
+        return self._rows.render()
 
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here, serial or parallel, for `torch.save`."""
         self._check_started()
         table = self._rows.table
         state = {
-            "rows": list(self._call_all("state").values()),
-            "latest": [observation_at(table, row) for row in range(self.num_envs)],
-            "terminated": table["terminated"].copy(),
-            "truncated": table["truncated"].copy(),
+            "rows": self._rows.state(),
+            "latest": [
+                {key: _plain(table[key][row]) for key in OBSERVATION_KEYS}
+                for row in range(self.num_envs)
+            ],
+            "terminated": table["terminated"],
+            "truncated": table["truncated"],
             "action_space": random_states(self.action_space),
         }
         return to_checkpoint(self._config, state)
@@ -245,34 +240,39 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
         self._check_open()
         saved = from_checkpoint(state, self._config)
-        outcomes, _ = self._move({row: ("restore", own) for row, own in enumerate(saved["rows"])})
-        table = self._rows.table
-        for key in OBSERVATION_KEYS:  # a held row shows less than its game does
-            table[key] = [latest[key] for latest in saved["latest"]]
-        table["terminated"], table["truncated"] = saved["terminated"], saved["truncated"]
+        info, table = self._move(self._rows.restore, saved["rows"]), self._rows.table
+        for key in OBSERVATION_KEYS:  # a held row gives zeros, while its env has its last frame
+            table[key][:] = [latest[key] for latest in saved["latest"]]
+        table["terminated"][:], table["truncated"][:] = saved["terminated"], saved["truncated"]
         set_random_states(self.action_space, saved["action_space"])
-        return self._observe(outcomes, Observation(table, self.codec, self._writer))
+        return self._spikes(info), info
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close the envs and end the workers, whatever state they are in."""
         self._rows.close()
 
 
-def _hosted(
+def _own_rows(
     plans: list[Plan],
     env_options: EnvOptions,
+    autoreset: str,
     workers: int,
     timeout: float,
     start_method: str | None,
-) -> Rows | Pool:
+) -> Rows:
     if workers and any(plan.options.on_frame for plan in plans):
         raise ValueError(
             "on_frame would run in a worker, out of your reach. Use parallel=False, or render()."
         )
     # One row first, so that a wrong option fails at once and as itself, not in a worker.
     first = plans[0].build()
-    check_batch_size(env_options.codec(first.frames.frame_space), len(plans))
+    check_batch_size(env_options.codec(first.frame_space), len(plans))
+    layout = TableLayout(len(plans), first.pipeline.space.shape, first.frame_space.shape)
     if not workers:
-        return Rows(dict(enumerate([first, *(plan.build() for plan in plans[1:])])))
-    first.frames.close()
-    return Pool(plans, entry_type(first.frames), workers, timeout, start_method)
+        return SerialRows([first, *(plan.build() for plan in plans[1:])], layout, autoreset)
+    first.close()
+    return WorkerRows(plans, layout, autoreset, workers, timeout, start_method)
+
+
+def _plain(entry: Array) -> Any:
+    return entry if entry.ndim else entry.item()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._core.aliases import Info
+from spikeenv._core.aliases import Array, Info
 
 
 def merged(infos: Mapping[int, Info], rows: int) -> Info:
@@ -49,11 +49,18 @@ def objects(column: Mapping[int, Any], rows: int) -> Any:
     return array
 
 
-def row_of(info: Info, row: int) -> Info:
-    """One row's info out of the vector layout."""
-    return {
-        key: row_of(value, row) if isinstance(value, dict) else value[row]
-        for key, value in info.items()
-        if not (key.startswith("_") and key[1:] in info)
-        and (f"_{key}" not in info or info[f"_{key}"][row])
-    }
+def only_rows(info: Info, rows: Array) -> Info:
+    """A copy of a vector env's info for the rows in this mask, with a mask for every key."""
+    result: Info = {}
+    for key, column in info.items():
+        if key.startswith("_") and key[1:] in info:
+            continue
+        mask = rows & info.get(f"_{key}", True)
+        if mask.any():
+            if isinstance(column, dict):
+                column = only_rows(column, mask)
+            else:
+                column = np.array(column)
+                column[~mask] = None if column.dtype == object else 0
+            result[key], result[f"_{key}"] = column, mask
+    return result

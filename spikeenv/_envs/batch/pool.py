@@ -8,16 +8,18 @@ import signal
 import socket
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 import cloudpickle
 import numpy as np
 
-from spikeenv._envs.batch.cores import home_cores
-from spikeenv._envs.batch.rows import IDLE, Calls, OnReady, Plan
+from spikeenv._envs.batch.group import IDLE, Plan
+from spikeenv._envs.batch.own import OwnRows
+from spikeenv._envs.batch.table import TableLayout
 from spikeenv._envs.batch.worker import Assignment, Failure, serve
 
 # Starting a worker and replaying a saved episode take longer than any step.
@@ -69,30 +71,31 @@ class _Worker:
         return self.error(f"exited with status {code} (its own message, if any, is above)")
 
 
-class Pool:
-    """Spreads rows over worker processes, and makes calls on them as `Rows` does."""
+class WorkerRows(OwnRows):
+    """Spreads the rows over worker processes."""
 
     def __init__(
         self,
         plans: Sequence[Plan],
-        entry: np.dtype[Any],
+        layout: TableLayout,
+        autoreset: str,
         workers: int,
         timeout: float,
         start_method: str | None,
     ) -> None:
+        super().__init__(len(plans), autoreset)
         context = multiprocessing.get_context(start_method)
         self._timeout = timeout
         self._workers: list[_Worker] = []
         self._selector = selectors.DefaultSelector()  # kept, since making one a step takes 0.2 ms
         self._owner = os.getpid()
         self._stop = weakref.finalize(self, _stop, self._workers, self._selector, self._owner)
-        shared = context.RawArray("B", len(plans) * entry.itemsize)
-        self.table = np.frombuffer(shared, entry)
+        buffers = layout.allocate(partial(context.RawArray, "B"))
+        self.table = layout.table_in(buffers)
         pickled = _pickled(plans)
-        shares = np.array_split(np.arange(len(plans)), workers)
-        for rows, core in zip(shares, home_cores(workers), strict=True):
+        for rows in np.array_split(np.arange(len(plans)), workers):
             own = {row: pickled[row] for row in rows.tolist()}
-            self._workers.append(worker := _Worker(context, Assignment(own, shared, entry, core)))
+            self._workers.append(worker := _Worker(context, Assignment(own, layout, buffers)))
             self._selector.register(worker.connection, selectors.EVENT_READ, worker)
 
     def check_usable(self) -> None:
@@ -107,11 +110,10 @@ class Pool:
                 "The workers have ended after a fault; make a new BatchedEnvironment."
             )
 
-    def run(self, calls: Calls, on_ready: OnReady | None = None) -> dict[int, Any]:
-        """Make each call, and give each row's result."""
+    def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         self.check_usable()
         try:
-            answers = self._exchange(calls, on_ready)
+            answers = self._exchange(method, arguments)
         except BaseException:
             # Ctrl-C too: with answers still on their way, the next call would read stale ones.
             for worker in self._workers:
@@ -127,14 +129,13 @@ class Pool:
             results |= answer
         return results
 
-    def _exchange(self, calls: Calls, on_ready: OnReady | None) -> list[Any]:
-        slow = any(call[0] in _SLOW_METHODS for call in calls.values())
-        timeout = max(self._timeout, _SLOW_TIMEOUT) if slow else self._timeout
+    def _exchange(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        timeout = max(self._timeout, _SLOW_TIMEOUT) if method in _SLOW_METHODS else self._timeout
         waiting, answers = set(), {}
         for worker in self._workers:
-            if share := {row: calls[row] for row in worker.rows if row in calls}:
+            if share := {row: arguments[row] for row in worker.rows if row in arguments}:
                 with suppress(ConnectionError):  # a dead worker is reported below
-                    worker.connection.send_bytes(pickle.dumps(share))
+                    worker.connection.send_bytes(pickle.dumps((method, share)))
                 waiting.add(worker)
                 worker.progress = (IDLE, time.monotonic())
         while waiting:
@@ -145,8 +146,6 @@ class Pool:
                     answers[worker.rows[0]] = pickle.loads(worker.connection.recv_bytes())
                 except (EOFError, OSError):
                     raise worker.death() from None
-                if on_ready and waiting:
-                    on_ready(worker.rows)
             for worker in () if ready else waiting:
                 _check_progress(worker, timeout)
         return [answers[row] for row in sorted(answers)]

@@ -1,42 +1,28 @@
-"""Gives the rows of a ready vector env the same frame layer that single envs have."""
+"""Rows that a ready vector env plays."""
 
-from collections import deque
-from typing import Any
+import copy
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
-import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from spikeenv._core.aliases import Info, Step
-from spikeenv._envs.batch.infos import row_of
-from spikeenv._envs.batch.rows import Row, Rows
-from spikeenv._frames.observe import ObserveFrames
+from spikeenv._core.aliases import Array, Info
+from spikeenv._envs.batch.infos import merged, only_rows
+from spikeenv._envs.batch.rows import Rows, Summary
+from spikeenv._envs.batch.table import Table, TableLayout
+from spikeenv._frames.observe import KEY_COUNT, OBSERVATION_KEYS, first_key
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import Context
 from spikeenv._frames.stack import task_of
 
-
-class _Feed(gymnasium.Env[Any, Any]):
-    """Stands for one row: `reset` and `step` hand on what the vector env has just given."""
-
-    def __init__(self, vector: VectorEnv[Any, Any, Any]) -> None:
-        self.observation_space = vector.single_observation_space
-        self.action_space = vector.single_action_space
-        self.metadata, self.render_mode = vector.metadata, vector.render_mode
-        self.queue: deque[Step] = deque()
-
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
-        observation, *_, info = self.queue.popleft()
-        return observation, info
-
-    def step(self, action: Any) -> Step:
-        return self.queue.popleft()
+_FINAL = ("final_obs", "final_info")
 
 
 class ReadyRows(Rows):
-    """Call `feed_reset` or `feed_step` to move the vector env, then `run` to read its rows."""
+    """Gives each row of `vector` the frames and keys that a single env would have."""
 
     def __init__(
         self, vector: VectorEnv[Any, Any, Any], options: FrameOptions, need_unit: bool
@@ -69,11 +55,14 @@ class ReadyRows(Rows):
         context = Context(
             vector.single_observation_space, task=task_of(inner) if unwrapped else None
         )
-        pipeline = options.pipeline(context, (0, 0), need_unit)
-        clip = is_atari if options.clip_rewards is None else options.clip_rewards
-        self._feeds = [_Feed(vector) for _ in range(vector.num_envs)]
-        rows = [Row(ObserveFrames(feed, pipeline, options, None, clip)) for feed in self._feeds]
-        super().__init__(dict(enumerate(rows)))
+        self._pipeline = options.pipeline(context, (0, 0), need_unit)
+        self._frame_space = frames = options.frame_space(self._pipeline.space)
+        self._clip_rewards, self._keep_raw = options.clips_rewards(is_atari), options.keep_raw
+        count = vector.num_envs
+        self._runners = [options.temporal_runner(frames) for _ in range(count)]
+        self._next_keys = np.random.default_rng().integers(KEY_COUNT, size=count)
+        self._layout = TableLayout(count, self._pipeline.space.shape, frames.shape)
+        self.table = self._layout.table_in(self._layout.allocate())
 
     def refuse_other(self, asked: Info) -> None:
         """Refuse batch arguments that differ from what the vector env was made with."""
@@ -85,47 +74,105 @@ class ReadyRows(Rows):
                     f"{name}={own[name]!r}. Leave it out, or give an id."
                 )
 
-    def feed_reset(self, seeds: dict[int, int | None], options: Info) -> None:
-        """Reset the rows that are keys of `seeds`."""
-        count, options = self.vector.num_envs, dict(options)
-        if len(seeds) < count:
-            if not isinstance(
-                self.vector.unwrapped, SyncVectorEnv | AsyncVectorEnv | AtariVectorEnv
-            ):
-                raise ValueError(
-                    f"{self.vector.unwrapped} may ignore reset_mask and reset every row. Give "
-                    "BatchedEnvironment an id, or a SyncVectorEnv."
-                )
-            options["reset_mask"] = np.isin(range(count), list(seeds))
-        listed = [seeds.get(row) for row in range(count)]
-        seed: Any = listed
-        if all(value is None for value in listed):
-            seed = None
-        elif listed[0] is not None and listed == list(range(listed[0], listed[0] + count)):
-            seed = listed[0]  # the one form that every vector env takes
-        elif self._is_ale:
-            seed = np.array([-1 if value is None else value for value in seeds.values()])
-        batch, info = self.vector.reset(seed=seed, options=options or None)
-        for row, observation in enumerate(iterate(self.vector.observation_space, batch)):
-            if row in seeds:
-                self._feeds[row].queue = deque([(observation, 0, False, False, row_of(info, row))])
+    def summaries(self) -> list[Summary]:
+        vector = self.vector
+        spaces = (self._frame_space, self._pipeline.space.shape, vector.single_action_space)
+        return [Summary(*spaces, None, dict(vector.metadata), vector.render_mode, {})]
 
-    def feed_step(self, actions: list[Any]) -> None:
-        """Step every row."""
-        space = self.vector.single_action_space
-        empty: Any = create_empty_array(space, len(actions))
-        joined = concatenate(space, actions, empty)
-        batch, rewards, terminated, truncated, infos = self.vector.step(joined)
-        for row, observation in enumerate(iterate(self.vector.observation_space, batch)):
-            info = row_of(infos, row)
-            final_observation, final_info = (
-                info.pop("final_obs", None),
-                info.pop("final_info", info),
+    def check_mask(self, mask: Array) -> None:
+        heeds_masks = SyncVectorEnv | AsyncVectorEnv | AtariVectorEnv
+        if mask.any() and not mask.all() and not isinstance(self.vector.unwrapped, heeds_masks):
+            raise ValueError(
+                f"{self.vector.unwrapped} may ignore reset_mask and reset every row. Give "
+                "BatchedEnvironment an id, or a SyncVectorEnv."
             )
-            result = (rewards[row], bool(terminated[row]), bool(truncated[row]))
-            queue = self._feeds[row].queue = deque([(observation, *result, info)])
-            if self.autoreset == "same_step" and any(result[1:]):
-                queue.appendleft((final_observation, *result, final_info))
+
+    def reset(self, mask: Array, seeds: Sequence[int | None] | None, options: Info) -> Info:
+        if not mask.any():
+            return {}
+        options = options if mask.all() else {**options, "reset_mask": mask.copy()}
+        seeds = (
+            [s if picked else None for s, picked in zip(seeds, mask, strict=True)] if seeds else []
+        )
+        batch, info = self.vector.reset(seed=self._as_taken(seeds, mask), options=options or None)
+        for row, seed in enumerate(seeds):
+            if seed is not None:
+                self._next_keys[row] = first_key(seed)
+                self.vector.single_action_space.seed(seed)
+        for key in ("reward", "raw_reward", "terminated", "truncated"):
+            self.table[key][mask] = 0
+        return only_rows(info, mask) | self._observe(self._listed(batch), mask, mask, self.table)
+
+    def _as_taken(self, seeds: Sequence[int | None], mask: Array) -> Any:
+        """`seeds` in a form that the vector env takes."""
+        if all(seed is None for seed in seeds):
+            return None
+        if seeds[0] is not None and seeds == list(range(seeds[0], seeds[0] + len(seeds))):
+            return seeds[0]  # the one form that every vector env takes
+        if self._is_ale:
+            return np.array([-1 if seed is None else seed for seed in seeds])[mask]
+        return seeds
+
+    def step(self, actions: Any, ended: Array) -> Info:
+        space, table = self.vector.single_action_space, self.table
+        empty: Any = create_empty_array(space, len(actions))
+        batch, rewards, terminated, truncated, own = self.vector.step(
+            concatenate(space, actions, empty)
+        )
+        table["raw_reward"][:], table["terminated"][:] = rewards, terminated
+        table["reward"][:] = np.sign(rewards) if self._clip_rewards else rewards
+        table["truncated"][:], everywhere = truncated, np.ones(len(ended), bool)
+        info = only_rows({k: v for k, v in own.items() if k.lstrip("_") not in _FINAL}, everywhere)
+        if self.autoreset == "same_step":
+            ended = table["terminated"] | table["truncated"]
+            if ended.any():
+                final = only_rows(own.get("final_info", info), ended) | self._final(own, ended)
+                info |= {"final_info": final, "_final_info": ended.copy()}
+        else:
+            for key in ("reward", "raw_reward", "terminated", "truncated"):
+                table[key][ended] = 0
+        return info | self._observe(self._listed(batch), everywhere, ended, table)
+
+    def _final(self, info: Info, ended: Array) -> Info:
+        """The frames, keys and rewards with which the `ended` rows' episodes closed."""
+        final = self._layout.table_in(self._layout.allocate())
+        raw = self._observe(info["final_obs"], ended, np.zeros_like(ended), final)
+        final["raw_reward"][ended] = self.table["raw_reward"][ended]
+        return (
+            only_rows({key: final[key] for key in (*OBSERVATION_KEYS, "raw_reward")}, ended) | raw
+        )
+
+    def _listed(self, batch: Any) -> list[Any]:
+        return list(iterate(self.vector.observation_space, batch))
+
+    def _observe(self, observations: Any, mask: Array, first: Array, table: Table) -> Info:
+        """Write the frames and keys of the rows in `mask`. Gives their `raw_obs`, if it is kept."""
+        rows = np.flatnonzero(mask).tolist()
+        for row in rows:
+            try:
+                frame = output = self._pipeline.apply(observations[row])
+                if (runner := self._runners[row]) is not None:
+                    output = runner.advance(frame, bool(first[row]))
+            except Exception as error:
+                error.add_note(f"Raised by row {row} of the batch.")
+                raise
+            table["gym_obs"][row], table["delta_obs"][row] = frame, output
+        table["spike_key"][mask], table["first"][mask] = self._next_keys[mask], first[mask]
+        self._next_keys = (self._next_keys + mask) & (KEY_COUNT - 1)
+        raw = {row: {"raw_obs": copy.deepcopy(observations[row])} for row in rows if self._keep_raw}
+        return merged(raw, len(mask))
+
+    def render(self) -> tuple[Any, ...] | None:
+        return self.vector.render()
+
+    def state(self) -> NoReturn:
+        raise TypeError(
+            "A ready vector env cannot be saved. Give BatchedEnvironment an id, or functions "
+            "that make the envs."
+        )
+
+    def restore(self, states: list[Info]) -> NoReturn:
+        self.state()
 
     def close(self) -> None:
         self.vector.close()

@@ -1,41 +1,49 @@
 """The table with each row's last observation, which workers share with their parent."""
 
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from spikeenv._core.aliases import Array, Info
-from spikeenv._frames.observe import OBSERVATION_KEYS, ObserveFrames
+from spikeenv._core.aliases import Array
 
-FRAME_KEYS = ("gym_obs", "delta_obs")
+Table: TypeAlias = dict[str, Array]  # each column is (B, ...)
 
-
-def entry_type(frames: ObserveFrames) -> np.dtype[Any]:
-    """One row's entry: the `OBSERVATION_KEYS`, then what its last step gave."""
-    dtype = bool if frames.holds_masks else np.float32
-    fields: list[Any] = [
-        ("gym_obs", dtype, frames.preprocessed_space.shape),
-        ("delta_obs", dtype, frames.frame_space.shape),
-        ("spike_key", np.int64),
-        ("first", bool),
-        ("reward", np.float32),
-        ("raw_reward", np.float64),
-        ("terminated", bool),
-        ("truncated", bool),
-    ]
-    return np.dtype(fields, align=True)
+_SCALAR_COLUMNS = {
+    "spike_key": np.int64,
+    "first": np.bool_,
+    "reward": np.float32,
+    "raw_reward": np.float64,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+}
 
 
-def observation_at(table: Array, row: int) -> Info:
-    """The `OBSERVATION_KEYS` of one row, with float32 frames."""
-    entry = table[row]
-    return {
-        key: entry[key].astype(np.float32) if key in FRAME_KEYS else entry[key].item()
-        for key in OBSERVATION_KEYS
-    }
+class TableLayout(NamedTuple):
+    """The number of rows, and the shape of a frame before and after the temporal stage."""
 
+    rows: int
+    preprocessed_shape: tuple[int, ...]
+    frame_shape: tuple[int, ...]
 
-def hold(table: Array, rows: list[int]) -> None:
-    """Have finished `rows` give zeros and no reward, with their flags as they are."""
-    for key in (*FRAME_KEYS, "first", "reward", "raw_reward"):
-        table[key][rows] = 0
+    def allocate(self, zeroed_bytes: Callable[[int], Any] = bytearray) -> dict[str, Any]:
+        """A buffer for each column."""
+        return {
+            name: zeroed_bytes(math.prod(shape) * np.dtype(dtype).itemsize)
+            for name, (dtype, shape) in self._columns().items()
+        }
+
+    def table_in(self, buffers: Mapping[str, Any]) -> Table:
+        """The table that lies in what `allocate` gave."""
+        return {
+            name: np.frombuffer(buffers[name], dtype).reshape(shape)
+            for name, (dtype, shape) in self._columns().items()
+        }
+
+    def _columns(self) -> dict[str, tuple[Any, tuple[int, ...]]]:
+        return {
+            "gym_obs": (np.float32, (self.rows, *self.preprocessed_shape)),
+            "delta_obs": (np.float32, (self.rows, *self.frame_shape)),
+            **{name: (dtype, (self.rows,)) for name, dtype in _SCALAR_COLUMNS.items()},
+        }

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import traceback
 from contextlib import suppress
@@ -11,10 +12,9 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import cv2
-import numpy as np
 
-from spikeenv._envs.batch.cores import waking_on, yield_to_parent
-from spikeenv._envs.batch.rows import IDLE, Calls, Plan, Rows
+from spikeenv._envs.batch.group import IDLE, Plan, RowGroup
+from spikeenv._envs.batch.table import TableLayout
 
 
 class Failure(NamedTuple):
@@ -29,9 +29,8 @@ class Assignment(NamedTuple):
     """What a worker is started with."""
 
     plans: dict[int, bytes]  # pickled, by row
-    shared: Any  # the memory of the table
-    entry_type: np.dtype[Any]
-    core: int | None
+    layout: TableLayout
+    buffers: dict[str, Any]  # the shared memory of the table
 
 
 def serve(connection: Connection, assignment: Assignment, busy_row: Any) -> None:
@@ -39,42 +38,38 @@ def serve(connection: Connection, assignment: Assignment, busy_row: Any) -> None
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     cv2.setNumThreads(0)  # the workers already fill the cores
-    yield_to_parent()
+    _wake_without_preempting()
     host = _Host(assignment, busy_row)
     with suppress(EOFError, ConnectionError):
-        while True:
-            with waking_on(assignment.core):
-                message = connection.recv_bytes()
-            if (calls := pickle.loads(message)) is None:
-                break
-            connection.send_bytes(host.answer(calls))
-    if host.rows is not None:
-        host.rows.close()
+        while (call := pickle.loads(connection.recv_bytes())) is not None:
+            connection.send_bytes(host.answer(*call))
+    if host.group is not None:
+        host.group.close()
 
 
 class _Host:
     def __init__(self, assignment: Assignment, busy_row: Any) -> None:
         self._plans, self._busy_row = assignment.plans, busy_row
-        self._table = np.frombuffer(assignment.shared, assignment.entry_type)
-        self.rows: Rows | None = None
+        self._table = assignment.layout.table_in(assignment.buffers)
+        self.group: RowGroup | None = None
 
-    def answer(self, calls: Calls) -> bytes:
+    def answer(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> bytes:
         try:
-            self.rows = self.rows or self._built()
-            return self._pickled(self.rows.run(calls))
+            self.group = self.group or self._built()
+            return self._pickled(self.group.call(method, arguments))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             return pickle.dumps(Failure(self._busy_row.value, cause, traceback.format_exc()))
         finally:
             self._busy_row.value = IDLE
 
-    def _built(self) -> Rows:
-        rows = {}
+    def _built(self) -> RowGroup:
+        envs = {}
         for index, pickled in self._plans.items():
             self._busy_row.value = index
             plan: Plan = pickle.loads(pickled)
-            rows[index] = plan.build()
-        return Rows(rows, self._table, self._busy_row)
+            envs[index] = plan.build()
+        return RowGroup(envs, self._table, self._busy_row)
 
     def _pickled(self, results: dict[int, Any]) -> bytes:
         try:
@@ -84,6 +79,13 @@ class _Host:
                 self._busy_row.value = index
                 pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
             raise
+
+
+def _wake_without_preempting() -> None:
+    """Linux lets a worker that wakes take the parent's core, which delays the others' calls."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _exit_with_parent() -> None:

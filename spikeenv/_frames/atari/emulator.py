@@ -1,4 +1,4 @@
-"""The one layer that talks to ALE."""
+"""The one wrapper that talks to ALE."""
 
 import itertools
 import math
@@ -128,6 +128,18 @@ class Emulator(InnerWrapper):
         terminated = over and ale.game_over(with_truncation=False)
         info: Any = atari._get_info()
         return self.observation, reward, terminated, over and ale.game_truncated(), info
+
+    def reading_for(self, observation: Any) -> Any:
+        """`reading`, given the observation as it came out of the wrappers above."""
+        if observation is not self.observation and not np.array_equal(
+            observation, self.observation
+        ):
+            raise ValueError(
+                "A wrapper changes this game's observations, but the preset reads the emulator and "
+                "would pass it by. Make it a gymnasium.ObservationWrapper, or wrap the env last in "
+                "TransformObservation(env, lambda x: x, None), to have it read as an image."
+            )
+        return self.reading
 
     def _tilt(self, action: Any) -> tuple[Any, float]:
         """The button and the strength of a continuous action."""

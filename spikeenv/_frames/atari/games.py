@@ -1,20 +1,17 @@
-"""The `"binary"` preset of each Atari game, built from its row in games.toml."""
+"""The `"binary"` preset of each Atari game, built from its entry in games.toml."""
 
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypeAlias
 
 import ale_py
 import gymnasium
-import numpy as np
 
-from spikeenv._core.aliases import Array
 from spikeenv._frames.atari.scenery import Hatch, Layers, Zone
 from spikeenv.preprocess._foreground import Foreground
-from spikeenv.preprocess._foreground_rules import RULES, join_objects
-from spikeenv.preprocess._geometry import Crop, Mask, Subsample, max_of_cells
+from spikeenv.preprocess._geometry import Crop, Mask, Subsample
 from spikeenv.preprocess._stage import Stage
 
 GameEntry: TypeAlias = dict[str, Any]
@@ -24,7 +21,7 @@ _SIZE = (80, 80)
 
 @cache
 def table() -> dict[str, GameEntry]:
-    """The rows by ROM name, such as "space_invaders"."""
+    """The entries by ROM name, such as "space_invaders"."""
     return tomllib.loads((files(__package__) / "games.toml").read_text("utf-8"))
 
 
@@ -38,37 +35,16 @@ def game_ids() -> dict[str, str]:
 def binary_stages(game: str | None) -> tuple[Stage, ...]:
     """The stages from one screen of palette indices, `(1, H, 160)`, to 0 or 1, `(1, 80, 80)`.
 
-    With None, or a ROM that has no row, they are the general rule and take any image.
+    With None, or a ROM that has no entry, they are the general rule and take any image.
     """
     if game is None or game not in table():
         return Foreground(), Subsample(_SIZE, "max")
-    return row_stages(table()[game])
+    return entry_stages(table()[game])
 
 
-def joined_at_once(stages: Sequence[Any]) -> Callable[[Array, Array], Array] | None:
-    """For a row's stages, a quicker way to the maximum of their outputs on two screens, as bools.
-
-    The emulator leaves the caches cold, so that each call from Python costs more than its work.
-    """
-    if not isinstance(stages[0], Crop) or not isinstance(stages[1], Foreground):
-        return None
-    crop, find, *masks, _ = stages
-    boxes = np.array([(part.top, part.bottom, part.left, part.right) for part in (crop, *masks)])
-    rule, background = list(RULES).index(find.rule), np.array(find.background, np.uint8)
-    cropped, shrunk = (1, crop.bottom - crop.top, crop.right - crop.left), (1, *_SIZE)
-
-    def joined(earlier: Array, later: Array) -> Array:
-        objects, frame = np.empty(cropped, np.uint8), np.empty(shrunk, bool)
-        join_objects(earlier, later, boxes, rule, background, objects)
-        max_of_cells(objects, frame)
-        return frame
-
-    return joined
-
-
-def row_stages(row: GameEntry) -> tuple[Stage, ...]:
-    """The stages that a row of the table describes."""
-    reading = dict(row)
+def entry_stages(entry: GameEntry) -> tuple[Stage, ...]:
+    """The stages that an entry of the table describes."""
+    reading = dict(entry)
     crop, hidden, others = reading.pop("crop"), reading.pop("hide", ()), reading.pop("zones", ())
     masks = [Mask(*_within(crop, box)) for box in hidden]
     shrink = Subsample(_SIZE, "max")

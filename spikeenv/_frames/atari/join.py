@@ -1,0 +1,73 @@
+"""Joins a step's last two screens, since games draw some sprites on every second frame only."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import float_frames, public_name, require_box
+from spikeenv.preprocess._foreground import Foreground
+from spikeenv.preprocess._foreground_rules import RULES, join_objects
+from spikeenv.preprocess._geometry import Crop, max_of_cells
+from spikeenv.preprocess._stage import Stage
+
+
+@dataclass(frozen=True)
+class JoinScreens(Stage):
+    """The maximum of what `stages` give for each of two screens. Its space is one screen's."""
+
+    stages: tuple[Any, ...] = ()
+
+    def apply(self, frame: tuple[Array, Array]) -> Array:
+        earlier, later = frame
+        for stage in self.stages:
+            earlier, later = stage.apply(earlier), stage.apply(later)
+        joined: Array = np.maximum(earlier, later)
+        return joined
+
+    def output_space(self, space: Space[Any]) -> Box:
+        for stage in self.stages:
+            space = stage.output_space(space)
+        return require_box(self, space)
+
+    def trace(self, screen: Array) -> Iterator[tuple[str, Array]]:
+        """Each stage's name and output for one screen."""
+        for stage in self.stages:
+            screen = stage.apply(screen)
+            yield public_name(stage), screen
+
+
+@dataclass(frozen=True)
+class JoinObjects(JoinScreens):
+    """The same for Crop, Foreground, any Masks and a shrinking by max, in two kernel calls."""
+
+    _gives_new_float32 = True
+
+    def output_space(self, space: Space[Any]) -> Box:
+        return float_frames(super().output_space(space))
+
+    @cached_property
+    def _settings(self) -> tuple[Any, ...]:
+        crop, find, *masks, shrink = self.stages
+        boxes = np.array([(box.top, box.bottom, box.left, box.right) for box in (crop, *masks)])
+        rule, background = list(RULES).index(find.rule), np.array(find.background, np.uint8)
+        cropped = (1, crop.bottom - crop.top, crop.right - crop.left)
+        return boxes, rule, background, cropped, (1, *shrink.size)
+
+    def apply(self, frame: tuple[Array, Array]) -> Array:
+        boxes, rule, background, cropped, shrunk = self._settings
+        objects, cells = np.empty(cropped, np.uint8), np.empty(shrunk, np.float32)
+        join_objects(*frame, boxes, rule, background, objects)
+        max_of_cells(objects, cells)
+        return cells
+
+
+def join_of(stages: Sequence[Stage]) -> JoinScreens:
+    """The quickest join of the stages of a game's entry."""
+    is_plain = isinstance(stages[0], Crop) and isinstance(stages[1], Foreground)
+    return (JoinObjects if is_plain else JoinScreens)(tuple(stages))
