@@ -14,7 +14,6 @@ from benchmarks.timing import Figure, interleaved
 from spikeenv import BatchedEnvironment, GymEnvironment
 from spikeenv._frames.atari.join import JoinScreens
 from spikeenv.encoders import Encoder, PoissonEncoder, _cpu
-from spikeenv.preprocess import Population
 
 WORTH_KEEPING = 1.05
 
@@ -67,13 +66,8 @@ def figures() -> Iterator[Figure]:
     off = mock.patch("spikeenv._frames.atari.emulator.GrayReader", from_ale)
     yield on_steps('`GrayReader`: a Breakout step under `"gray84"`', gray, off)
 
-    fields = ["auto", Population(10)]
-    cartpole = partial(GymEnvironment, "CartPole-v1", PoissonEncoder(8), preprocess=fields)
-    off = mock.patch.object(Population, "_gives_new_float32", False)
-    yield on_steps("`_gives_new_float32`: a CartPole step", cartpole, off, steps=500, rounds=80)
-
     batch = partial(BatchedEnvironment, BREAKOUT, 16, **HISTORY)
-    off = mock.patch("spikeenv._spikes.writer._WORTH_RECYCLING", 2**60)
+    off = mock.patch("spikeenv._spikes.codec._WORTH_RECYCLING", 2**60)
     work = "`RecyclingWriter`: a step of 16 Breakouts, T=100"
     yield on_steps(work, partial(batch, PoissonEncoder(100)), off, steps=3, rounds=30)
 

@@ -38,12 +38,9 @@ class BurstEncoder(LawEncoder):
         for name in ("min_interval", "max_interval"):
             if getattr(self, name) is not None:
                 set_fields(self, **{name: real_number(name, getattr(self, name), above=0)})
-        most, shortest, spread_steps = (
-            int(self._law.input_scale),
-            self._law.pause_steps,
-            self._law.spread_steps,
-        )
-        if spread_steps < 0:
+        _, spikes_at_one, shortest, spread = self._law
+        most = int(spikes_at_one)
+        if spread < 0:
             raise ValueError(
                 f"max_interval must be at least min_interval, {shortest * self.dt:g} ms, "
                 f"got {self.max_interval:g}."
@@ -51,7 +48,7 @@ class BurstEncoder(LawEncoder):
         needed = (most - 1) * shortest + 1
         if needed <= self.steps:  # the faintest input with each count has the widest intervals
             gaps = np.arange(most)
-            needed = int((gaps * (shortest + spread_steps - spread_steps * gaps // most)).max()) + 1
+            needed = int((gaps * (shortest + spread - spread * gaps // most)).max()) + 1
         if needed > self.steps:
             raise ValueError(
                 f"A burst would need time={needed * self.dt:g} ms, but time is {self.time:g}. "
@@ -71,15 +68,15 @@ class BurstEncoder(LawEncoder):
     def decode(self, spikes: Any) -> torch.Tensor:
         """The input `(B, ...)` that fits the count and interval of each burst in `(B, T, ...)`."""
         fired = self._trains(spikes) != 0
-        _, most, shortest, spread_steps = self._law
+        _, most, shortest, spread = self._law
         count = fired.sum(1, dtype=torch.float32)
         low, high = (count - 1) / most, count / most
-        if spread_steps:
+        if spread:
             first, last = fired.max(1).indices, self.steps - 1 - fired.flip(1).max(1).indices
-            closer = shortest + spread_steps - (last - first) / (count - 1).clamp(min=1)
+            closer = shortest + spread - (last - first) / (count - 1).clamp(min=1)
             timed = count > 1
             low, high = (
-                torch.where(timed, (closer / spread_steps).clamp(low, high), low),
-                torch.where(timed, ((closer + 1) / spread_steps).clamp(low, high), high),
+                torch.where(timed, (closer / spread).clamp(low, high), low),
+                torch.where(timed, ((closer + 1) / spread).clamp(low, high), high),
             )
         return ((low + high) / 2).clamp(0, 1).float()

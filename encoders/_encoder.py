@@ -123,22 +123,17 @@ class Encoder(ABC):
         return self._trains(spikes).mean(1, dtype=torch.float32)
 
     def _writer_for(
-        self,
-        frames_shape: tuple[int, ...],
-        steps: range,
-        dtype: torch.dtype,
-        layout: str,
-        device: torch.device,
+        self, shape: tuple[int, ...], steps: range, dtype: torch.dtype, layout: str, device: Any
     ) -> Writer:
-        """The writer for frames `(B, ...)`. `layout` names the spikes' leading axes."""
+        """The writer for frames of `shape`, `(B, ...)`. `layout` names the spikes' leading axes."""
         _inputs.check_dtype(dtype)
-        sizes, neurons = {"B": frames_shape[0], "T": len(steps)}, math.prod(frames_shape[1:])
+        sizes, neurons = {"B": shape[0], "T": len(steps)}, math.prod(shape[1:])
         factors = {"frames": sizes["B"], "time steps": sizes["T"], "neurons": neurons}
         check_size("The spikes", factors, dtype.itemsize)
         if neurons > _inputs.MAX_NEURONS:
             raise ValueError(f"A frame must have fewer than 2**31 values, got {neurons:,}.")
-        shape = (*(sizes[axis] for axis in layout), *frames_shape[1:])
-        return pick_writer(self, Output(shape, steps, dtype, layout == "TB", device))
+        spikes = (*(sizes[axis] for axis in layout), *shape[1:])
+        return pick_writer(self, Output(spikes, steps, dtype, layout == "TB", device))
 
     def _reads_as(self, dtype: torch.dtype) -> torch.dtype:
         """Frames are read as float32, unless analog values are wanted as float64."""

@@ -81,7 +81,7 @@ def as_key(name: str, value: object) -> int:
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        with torch.inference_mode(False):  # or it could be written only in that mode
+        with torch.inference_mode(False):  # a tensor made in that mode is read-only outside it
             self.key = torch.empty((), dtype=torch.int64, device=CPU)
 
 

@@ -65,7 +65,7 @@ def _refractory(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Ten
 
 def _regular(law: Law, x: Tensor, keys: Tensor, steps: range) -> Iterator[Tensor]:
     charge = (x * law.input_scale * 2**30).long()
-    # Rounded up by float32's error, or 0.01, which is stored a little low, would miss step 100.
+    # Rounded up by float32's error: 0.01 is stored a little low, and must still fire at step 100.
     charge = (charge + (charge >> 23) + 2).clamp(max=2**30)
     return ((t + 1) * charge >> 30 > t * charge >> 30 for t in steps)
 

@@ -22,9 +22,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     lines = ["Games, and how 'binary' reads each:", f"  {'id':<26}{'rows':<9}{'columns':<9}rule"]
     for game in games:
-        row = table().get(game, {"crop": ("", "", "", ""), "rule": "row"})
-        top, bottom, left, right = row["crop"]
-        lines.append(f"  {ids[game]:<26}{f'{top}:{bottom}':<9}{f'{left}:{right}':<9}{row['rule']}")
+        entry = table().get(game, {"crop": ("", "", "", ""), "rule": "row"})
+        top, bottom, left, right = entry["crop"]
+        lines.append(
+            f"  {ids[game]:<26}{f'{top}:{bottom}':<9}{f'{left}:{right}':<9}{entry['rule']}"
+        )
     lines += ["", "Presets, for preprocess=:"]
     lines += [f"  {name:<10}{preset.summary}" for name, preset in PRESETS.items()]
     print("\n".join([*lines, ""]), end="")  # one write, which `| head` cannot break off

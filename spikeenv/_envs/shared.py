@@ -1,4 +1,4 @@
-"""What the three environment classes share: their options, and their side right of the cut."""
+"""What the three environment classes share: their options, and their codec's methods."""
 
 import inspect
 from collections.abc import Callable, Mapping

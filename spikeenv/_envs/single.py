@@ -15,8 +15,7 @@ from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.saving import restore_stack, save_stack
 from spikeenv._frames.stack import stack_wrappers
-from spikeenv._spikes.codec import coding_config, spike_space
-from spikeenv._spikes.writer import env_writer
+from spikeenv._spikes.codec import coding_config, env_writer, spike_space
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.temporal import DeltaHistory
 

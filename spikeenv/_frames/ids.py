@@ -26,7 +26,7 @@ def make_env(name: str, render_mode: str | None, env_kwargs: Mapping[str, Any]) 
         kwargs["frameskip"] = tuple(kwargs["frameskip"])
     if render_mode is not None:
         kwargs["render_mode"] = render_mode
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each process prints a banner
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # hides ALE's start-up banner
     spec = None if name in gymnasium.registry else _dropped_spec(name)
     try:
         return gymnasium.make(spec or name, **{"disable_env_checker": True, **kwargs})

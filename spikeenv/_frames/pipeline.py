@@ -80,7 +80,6 @@ class Pipeline:
         self.joins_screens = any(isinstance(stage, JoinScreens) for stage in self._stages)
         self.space = float_frames(require_box(self, self._space))
         self._shape = self.space.shape
-        self._copies = not (self._stages and _gives_new_float32(self._stages[-1]))
 
     def _bind(self, stages: Sequence[Stage]) -> list[Stage]:
         bound = []
@@ -98,7 +97,7 @@ class Pipeline:
         """A new frame from an observation or a `source`; from a pair if `joins_screens`."""
         for stage in self._stages:
             reading = stage.apply(reading)
-        frame: Array = np.array(reading, np.float32, order="C") if self._copies else reading
+        frame = np.array(reading, np.float32, order="C")
         if frame.shape != self._shape:  # the kernels go by the declared one
             raise ValueError(
                 f"A preprocessed frame has shape {frame.shape}, but {self._shape} is declared. "
@@ -114,10 +113,6 @@ class Pipeline:
                 yield from stage.trace(reading[1])
             reading = stage.apply(reading)
             yield _label(stage), reading
-
-
-def _gives_new_float32(stage: Stage) -> bool:
-    return is_built_in(stage) and stage._gives_new_float32  # a user's subclass may not
 
 
 def _is_integer_mask(space: Space[Any]) -> bool:

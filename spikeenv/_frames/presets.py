@@ -47,11 +47,6 @@ class Context:
             return ()
         return (ChannelsFirst(),)
 
-    def array_space(self) -> Box:
-        """The space of the input once it is laid out."""
-        stages = self.layout()
-        return stages[0].output_space(self.space) if stages else require_box(self, self.space)
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -72,8 +67,6 @@ class Preset:
 @dataclass(frozen=True)
 class Centre(Stage):
     """Bytes to [-1, 1) as (x - 128) / 128."""
-
-    _gives_new_float32 = True
 
     def apply(self, frame: Array) -> Array:
         centred: Array = frame.astype(np.float32, order="C")
@@ -103,10 +96,10 @@ def _auto(context: Context) -> Recipe:
         limits = np.array(_USEFUL_RANGES[context.task])
         return Recipe(None, (Rescale(-limits, limits),))
     if isinstance(space, Box | spaces.MultiBinary):
-        stages, box = context.layout(), context.array_space()
+        stages = context.layout()
     else:
-        flatten = Flatten(space, one_hot=True)
-        stages, box = (flatten,), flatten.output_space(space)
+        stages = (Flatten(space, one_hot=True),)
+    box = stages[0].output_space(space) if stages else require_box(context, space)
     low, high = bounds_of(box)
     if is_binary(box) or not np.isfinite(high - low).any():
         return Recipe(None, stages)

@@ -12,7 +12,7 @@ class TemporalRunner:
     """A temporal stage with its `state`. `shape` is the declared one of its outputs."""
 
     def __init__(self, stage: TemporalStage, shape: tuple[int, ...]) -> None:
-        # A copy, or a user's stage that keeps anything on itself would mix the rows of a batch.
+        # Each env has its own copy, since a user's stage may keep frames on itself.
         self.stage, self._shape = copy.deepcopy(stage), shape
         self.state: Any = None
 

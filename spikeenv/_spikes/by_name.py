@@ -5,30 +5,9 @@ A recording can name these and NullEncoder, so none may ever be taken out.
 
 from collections.abc import Callable
 
-from spikeenv.encoders import (
-    BernoulliEncoder,
-    BurstEncoder,
-    Encoder,
-    LatencyEncoder,
-    LIFEncoder,
-    PhaseEncoder,
-    PoissonEncoder,
-    RankOrderEncoder,
-    RegularEncoder,
-    RepeatEncoder,
-)
+from spikeenv import encoders
 
-ENCODERS_BY_NAME: dict[str, Callable[..., Encoder]] = {
-    kind.__name__.removesuffix("Encoder"): kind
-    for kind in (
-        PoissonEncoder,
-        BernoulliEncoder,
-        RegularEncoder,
-        LIFEncoder,
-        BurstEncoder,
-        PhaseEncoder,
-        LatencyEncoder,
-        RankOrderEncoder,
-        RepeatEncoder,
-    )
+_NAMES = ("Poisson", "Bernoulli", "Regular", "LIF", "Burst", "Phase", "Latency", "RankOrder")
+ENCODERS_BY_NAME: dict[str, Callable[..., encoders.Encoder]] = {
+    name: getattr(encoders, f"{name}Encoder") for name in (*_NAMES, "Repeat")
 }

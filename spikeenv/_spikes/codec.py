@@ -1,6 +1,7 @@
 """Right of the cut: all that is needed to turn an env's frames and keys into its spikes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -14,11 +15,13 @@ from spikeenv._core.describe import describe
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._spikes.packing import Packer
-from spikeenv.encoders import NullEncoder, RepeatEncoder
+from spikeenv.encoders import Encoder, NullEncoder, RepeatEncoder
 from spikeenv.encoders._arguments import flag, real_number, set_fields
 from spikeenv.encoders._callable import as_encoder
 from spikeenv.encoders._limits import check_size
+from spikeenv.encoders._writers import Output, pick_writer
 
+_WORTH_RECYCLING = 2**14  # values; malloc serves smaller outputs sooner than the bookkeeping
 # Each dtype of spikes, and the one that its space has.
 _DTYPES: dict[torch.dtype, Any] = {
     torch.float32: np.float32,
@@ -162,13 +165,26 @@ def spike_space(codec: SpikeCodec, rows: int | None) -> Box:
         low, high = (
             float(np.float32(end) * codec.max_prob) for end in value_range(codec.frame_space)
         )
-        # A held row of a batch gives zeros.
+        # The range includes 0, which an ended row gives under autoreset="hold".
         low, high = min(low, 0), max(high, 0)
     elif codec.encoder.analog and codec.dtype != torch.bool:
         low, high = (-np.inf, np.inf) if codec.dtype.is_floating_point else (0, 255)
     if codec.dtype == torch.bfloat16:
         low, high = torch.tensor([low, high]).bfloat16().tolist()
     return FrameSpace(low, high, (*leading, *frame), _DTYPES[codec.dtype])
+
+
+def env_writer(
+    codec: SpikeCodec, rows: int, *, recycle: bool = False
+) -> Callable[..., torch.Tensor]:
+    """A function from an env's own frames `(rows, ...)` and int64 keys `(rows,)` to its spikes."""
+    if codec.max_prob != 1 or type(codec.encoder).encode is not Encoder.encode:
+        return codec.encode  # it scales the frames, or calls the user's own `encode`
+    shape, steps = spike_space(codec, rows).shape, range(codec.encoder.steps)
+    device: Any = codec.device
+    recycle = recycle and math.prod(shape) >= _WORTH_RECYCLING
+    output = Output(shape, steps, codec.dtype, codec.time_first, device, recycle)
+    return pick_writer(codec.encoder, output).write
 
 
 def _checked_dtype(dtype: Any) -> torch.dtype:

@@ -26,7 +26,7 @@ def train_of(codec: SpikeCodec, frame: Array, key: int) -> Array:
 def label_raster(ax: Axes, steps: int, neurons: int, dt: float) -> None:
     """Time runs right and neurons run down, as the rows of an image do."""
     margin = max(0.5, neurons / 100)
-    slack = max(0.5, steps / 100)  # or spikes at the ends would hide behind the frame
+    slack = max(0.5, steps / 100)  # keeps the first and last spikes clear of the axes' lines
     ax.set(xlabel="time (ms)", xlim=(-slack * dt, (steps - 1 + slack) * dt))
     ax.set(ylabel="neuron", ylim=(neurons - 1 + margin, -margin))
     ax.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))

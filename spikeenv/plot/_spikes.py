@@ -83,7 +83,7 @@ def interval_histogram(
     gaps = stats.intervals(one_train(spikes, layout, row), "T").astype(np.int64)
     ax = axes_or_new(ax)
     if gaps.size:
-        width = math.ceil(gaps.max() / _MOST_BINS)  # whole steps, or some bins would hold more
+        width = math.ceil(gaps.max() / _MOST_BINS)  # in whole steps, so that all bins are equal
         counts = np.bincount((gaps - 1) // width)
         edges = (0.5 + width * np.arange(len(counts) + 1)) * dt
         ax.stairs(counts, edges, fill=True)

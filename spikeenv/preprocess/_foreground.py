@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import FrameSpace, image_shape, require_box, value_range
 from spikeenv.encoders._arguments import one_of, real_number, set_fields
-from spikeenv.preprocess._foreground_rules import RULES, darken
+from spikeenv.preprocess._foreground_rules import RULES, find_objects
 from spikeenv.preprocess._stage import Stage
 
 
@@ -47,10 +47,7 @@ class Foreground(Stage):
             codes, background = np.ascontiguousarray(frame[0]), self._background_bytes
         else:
             codes, background = self._numbered(frame)
-        lit: Array = RULES[self.rule](codes)
-        if len(background):
-            darken(lit, codes, background)
-        return lit[None]
+        return find_objects(codes, RULES.index(self.rule), background)[None]
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)

@@ -11,6 +11,8 @@ import numpy as np
 from spikeenv._core.aliases import Array
 from spikeenv.encoders._jit import kernel
 
+RULES = ("row", "frame", "edges", "fixed")
+
 
 @kernel
 def _count(line: Array, code: Any) -> int:
@@ -39,7 +41,7 @@ def _mark_unlike(line: Array, code: Any, lit: Array) -> None:
 
 
 @kernel
-def unlike_row(codes: Array) -> Array:
+def _unlike_row(codes: Array) -> Array:
     """Pixels that differ from the most common colour of their row."""
     lit = np.empty(codes.shape, np.uint8)
     common = codes[0, 0]
@@ -50,7 +52,7 @@ def unlike_row(codes: Array) -> Array:
 
 
 @kernel
-def unlike_frame(codes: Array) -> Array:
+def _unlike_frame(codes: Array) -> Array:
     """Pixels that differ from the most common colour of the frame."""
     lit = np.empty(codes.shape, np.uint8)
     line = codes.ravel()
@@ -66,7 +68,7 @@ def _mark_changes(line: Array, other: Array, lit: Array) -> None:
 
 
 @kernel
-def edges(codes: Array) -> Array:
+def _edges(codes: Array) -> Array:
     """Pixels that differ from their neighbour to the left or above."""
     lit = np.zeros(codes.shape, np.uint8)
     width = codes.shape[1]
@@ -78,21 +80,17 @@ def edges(codes: Array) -> Array:
 
 
 @kernel
-def everything(codes: Array) -> Array:
-    """All pixels, which leaves the choice to the list of background colours."""
-    return np.ones(codes.shape, np.uint8)
-
-
-@kernel
-def darken(lit: Array, codes: Array, background: Array) -> None:
-    """Clear `lit` wherever the code is one of `background`."""
+def find_objects(codes: Array, rule: int, background: Array) -> Array:
+    """The pixels that the rule at this place in RULES picks, less those of `background` codes."""
+    if rule < 2:
+        lit = _unlike_row(codes) if rule == 0 else _unlike_frame(codes)
+    else:
+        lit = _edges(codes) if rule == 2 else np.ones(codes.shape, np.uint8)
     line, out = codes.ravel(), lit.ravel()
     for code in background:
         for x in range(len(line)):
             out[x] &= line[x] != code
-
-
-RULES = {"row": unlike_row, "frame": unlike_frame, "edges": edges, "fixed": everything}
+    return lit
 
 
 @kernel
@@ -107,18 +105,6 @@ def _cropped(screen: Array, box: Array) -> Array:
         for x in range(len(line)):
             out[x] = line[x]
     return codes
-
-
-@kernel
-def _objects(codes: Array, rule: int, background: Array) -> Array:
-    if rule == 0:
-        lit = unlike_row(codes)
-    elif rule == 1:
-        lit = unlike_frame(codes)
-    else:
-        lit = edges(codes) if rule == 2 else everything(codes)
-    darken(lit, codes, background)
-    return lit
 
 
 @kernel
@@ -138,7 +124,8 @@ def join_objects(
                 (q[x] != a) & (q[x] != b) & (q[x] != c)
             )
     else:
-        p, q = _objects(first, rule, background).ravel(), _objects(second, rule, background).ravel()
+        p = find_objects(first, rule, background).ravel()
+        q = find_objects(second, rule, background).ravel()
         for x in range(len(out)):
             out[x] = p[x] | q[x]
     for box in boxes[1:]:

@@ -32,7 +32,6 @@ class OneHot(Stage):
 
     n: int | None = None
     _units: ClassVar[_Units | None] = None  # set by `bind`
-    _gives_new_float32 = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

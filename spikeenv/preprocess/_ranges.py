@@ -86,7 +86,6 @@ class Rescale(Stage, _Ranged):
     low: ArrayLike | None = None
     high: ArrayLike | None = None
     _terms: ClassVar[tuple[Array, int] | None] = None  # set by `bind`
-    _gives_new_float32 = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -168,7 +167,6 @@ class Population(Stage, _Ranged):
     high: ArrayLike | None = None
     sigma: float | None = None
     _fields: ClassVar[tuple[Array, Array, tuple[int, ...]] | None] = None  # set by `bind`
-    _gives_new_float32 = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

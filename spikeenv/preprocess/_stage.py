@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
@@ -27,8 +27,6 @@ class Stage(ABC):
     """
 
     input_shape: tuple[int, ...] | None = field(default=None, kw_only=True, repr=False)
-    # Whether `apply` gives a new contiguous float32 array, which need not be copied again.
-    _gives_new_float32: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.input_shape is not None:

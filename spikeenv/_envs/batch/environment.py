@@ -27,8 +27,7 @@ from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.observe import OBSERVATION_KEYS
 from spikeenv._frames.saving import random_states, set_random_states
-from spikeenv._spikes.codec import check_batch_size, coding_config, spike_space
-from spikeenv._spikes.writer import env_writer
+from spikeenv._spikes.codec import check_batch_size, coding_config, env_writer, spike_space
 from spikeenv.encoders._arguments import one_of, real_number
 
 
@@ -241,7 +240,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         self._check_open()
         saved = from_checkpoint(state, self._config)
         info, table = self._move(self._rows.restore, saved["rows"]), self._rows.table
-        for key in OBSERVATION_KEYS:  # a held row gives zeros, while its env has its last frame
+        for key in OBSERVATION_KEYS:  # under "hold" an ended row gives zeros, not its env's frame
             table[key][:] = [latest[key] for latest in saved["latest"]]
         table["terminated"][:], table["truncated"][:] = saved["terminated"], saved["truncated"]
         set_random_states(self.action_space, saved["action_space"])

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from spikeenv._core.aliases import Env, Info
 from spikeenv._envs.batch.rows import Summary
-from spikeenv._envs.batch.table import Table
+from spikeenv._envs.batch.table import OUTCOME_KEYS, Table
 from spikeenv._frames.observe import OBSERVATION_KEYS, ObserveFrames
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.saving import restore_stack, save_stack
@@ -80,7 +80,7 @@ class RowGroup:
             )
         else:
             raw_reward = info.pop("raw_reward")
-        return self._enter(row, info, reward, raw_reward, terminated, truncated)
+        return self._enter(row, info, (reward, raw_reward, terminated, truncated))
 
     def render(self, row: int) -> Any:
         return self._envs[row].render()
@@ -91,21 +91,13 @@ class RowGroup:
     def restore(self, row: int, state: Info) -> Info:
         return self._enter(row, restore_stack(self._envs[row], state))
 
-    def _enter(
-        self,
-        row: int,
-        info: Info,
-        reward: float = 0,
-        raw_reward: float = 0,
-        terminated: bool = False,
-        truncated: bool = False,
-    ) -> Info:
+    def _enter(self, row: int, info: Info, outcome: tuple[Any, ...] = (0, 0, False, False)) -> Info:
         """Move what belongs in the table there, and give the rest of `info`."""
         table = self._table
         for key in OBSERVATION_KEYS:
             table[key][row] = info.pop(key)
-        table["reward"][row], table["raw_reward"][row] = reward, raw_reward
-        table["terminated"][row], table["truncated"][row] = terminated, truncated
+        for key, value in zip(OUTCOME_KEYS, outcome, strict=True):
+            table[key][row] = value
         return info
 
     def close(self) -> None:

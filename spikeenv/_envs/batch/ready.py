@@ -12,7 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from spikeenv._core.aliases import Array, Info
 from spikeenv._envs.batch.infos import merged, only_rows
 from spikeenv._envs.batch.rows import Rows, Summary
-from spikeenv._envs.batch.table import Table, TableLayout
+from spikeenv._envs.batch.table import OUTCOME_KEYS, Table, TableLayout
 from spikeenv._frames.observe import KEY_COUNT, OBSERVATION_KEYS, first_key
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import Context
@@ -99,7 +99,7 @@ class ReadyRows(Rows):
             if seed is not None:
                 self._next_keys[row] = first_key(seed)
                 self.vector.single_action_space.seed(seed)
-        for key in ("reward", "raw_reward", "terminated", "truncated"):
+        for key in OUTCOME_KEYS:
             self.table[key][mask] = 0
         return only_rows(info, mask) | self._observe(self._listed(batch), mask, mask, self.table)
 
@@ -129,7 +129,7 @@ class ReadyRows(Rows):
                 final = only_rows(own.get("final_info", info), ended) | self._final(own, ended)
                 info |= {"final_info": final, "_final_info": ended.copy()}
         else:
-            for key in ("reward", "raw_reward", "terminated", "truncated"):
+            for key in OUTCOME_KEYS:
                 table[key][ended] = 0
         return info | self._observe(self._listed(batch), everywhere, ended, table)
 

@@ -1,8 +1,7 @@
 """What a batch asks of its rows, wherever they are played. Imports no torch."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from gymnasium import Space
 from gymnasium.spaces import Box
@@ -23,7 +22,7 @@ class Summary(NamedTuple):
     config: Info
 
 
-class Rows(ABC):
+class Rows(Protocol):
     """The envs of a batch, up to the cut.
 
     A call that moves rows writes their frames, keys, rewards and flags to `table`, and returns the
@@ -33,39 +32,34 @@ class Rows(ABC):
     table: Table
     autoreset: str
 
-    @abstractmethod
     def summaries(self) -> list[Summary]:
         """Each row's summary, or one for all."""
 
-    @abstractmethod
     def reset(self, mask: Array, seeds: Sequence[int | None] | None, options: Info) -> Info:
         """Reset the rows in `mask`, `(B,)`. `seeds`, if given, has an entry for every row."""
 
-    @abstractmethod
     def step(self, actions: Any, ended: Array) -> Info:
         """Play an action a row. The rows in `ended`, `(B,)`, are reset or held instead.
 
         Under "same_step", `final_info` has the last info of each episode, with its frames and key.
         """
 
-    @abstractmethod
     def render(self) -> tuple[Any, ...] | None:
         """What each row renders."""
 
-    @abstractmethod
     def state(self) -> list[Info]:
         """Each row's state."""
 
-    @abstractmethod
     def restore(self, states: list[Info]) -> Info:
         """Go back to a `state`."""
 
-    @abstractmethod
     def close(self) -> None:
         """Close the envs, whatever state they are in."""
 
-    def check_usable(self) -> None:  # noqa: B027
+    def check_usable(self) -> None:
         """Refuse if no call can work any more."""
+        return
 
-    def check_mask(self, mask: Array) -> None:  # noqa: B027
+    def check_mask(self, mask: Array) -> None:
         """Refuse a `reset` of these rows that would not be heeded."""
+        return

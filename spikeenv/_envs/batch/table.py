@@ -10,14 +10,9 @@ from spikeenv._core.aliases import Array
 
 Table: TypeAlias = dict[str, Array]  # each column is (B, ...)
 
-_SCALAR_COLUMNS = {
-    "spike_key": np.int64,
-    "first": np.bool_,
-    "reward": np.float32,
-    "raw_reward": np.float64,
-    "terminated": np.bool_,
-    "truncated": np.bool_,
-}
+OUTCOME_KEYS = ("reward", "raw_reward", "terminated", "truncated")  # all 0 after a reset
+_SCALARS = {"spike_key": np.int64, "first": bool, "reward": np.float32, "raw_reward": np.float64}
+_SCALARS |= {"terminated": bool, "truncated": bool}
 
 
 class TableLayout(NamedTuple):
@@ -45,5 +40,5 @@ class TableLayout(NamedTuple):
         return {
             "gym_obs": (np.float32, (self.rows, *self.preprocessed_shape)),
             "delta_obs": (np.float32, (self.rows, *self.frame_shape)),
-            **{name: (dtype, (self.rows,)) for name, dtype in _SCALAR_COLUMNS.items()},
+            **{name: (dtype, (self.rows,)) for name, dtype in _SCALARS.items()},
         }

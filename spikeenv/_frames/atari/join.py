@@ -10,7 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.spaces import float_frames, public_name, require_box
+from spikeenv._core.spaces import public_name, require_box
 from spikeenv.preprocess._foreground import Foreground
 from spikeenv.preprocess._foreground_rules import RULES, join_objects
 from spikeenv.preprocess._geometry import Crop, max_of_cells
@@ -46,22 +46,17 @@ class JoinScreens(Stage):
 class JoinObjects(JoinScreens):
     """The same for Crop, Foreground, any Masks and a shrinking by max, in two kernel calls."""
 
-    _gives_new_float32 = True
-
-    def output_space(self, space: Space[Any]) -> Box:
-        return float_frames(super().output_space(space))
-
     @cached_property
     def _settings(self) -> tuple[Any, ...]:
         crop, find, *masks, shrink = self.stages
         boxes = np.array([(box.top, box.bottom, box.left, box.right) for box in (crop, *masks)])
-        rule, background = list(RULES).index(find.rule), np.array(find.background, np.uint8)
+        rule, background = RULES.index(find.rule), np.array(find.background, np.uint8)
         cropped = (1, crop.bottom - crop.top, crop.right - crop.left)
         return boxes, rule, background, cropped, (1, *shrink.size)
 
     def apply(self, frame: tuple[Array, Array]) -> Array:
         boxes, rule, background, cropped, shrunk = self._settings
-        objects, cells = np.empty(cropped, np.uint8), np.empty(shrunk, np.float32)
+        objects, cells = np.empty(cropped, np.uint8), np.empty(shrunk, np.uint8)
         join_objects(*frame, boxes, rule, background, objects)
         max_of_cells(objects, cells)
         return cells

@@ -25,7 +25,6 @@ from spikeenv.preprocess._stage import Stage
 
 BACKGROUND, FAINT, SCENERY, OBJECT = range(4)
 _UNLISTED = 255
-_FEW_COLOURS = 8  # up to here, a vectorized pass for each colour beats one pass of look-ups
 
 
 @dataclass(frozen=True)
@@ -82,21 +81,8 @@ def _assign_layers(
             layers[colour] = SCENERY if shares[colour] >= scenery_share else OBJECT
             if shares[colour] >= background_share:
                 layers[colour] = BACKGROUND
-    lowered = np.flatnonzero(layers != OBJECT)
-    if len(lowered) > _FEW_COLOURS:
-        for x in range(len(lit)):
-            lit[x] *= layers[colours[x]]
-        return
     for x in range(len(lit)):
-        lit[x] *= np.uint8(OBJECT)
-    for colour in lowered:
-        _lower(lit, colours, np.uint8(colour), layers[colour])
-
-
-@kernel
-def _lower(lit: Array, colours: Array, colour: Any, layer: Any) -> None:
-    for x in range(len(lit)):
-        lit[x] = min(lit[x], layer if colours[x] == colour else np.uint8(OBJECT))
+        lit[x] *= layers[colours[x]]
 
 
 @dataclass(frozen=True)
