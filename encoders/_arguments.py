@@ -3,7 +3,8 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -48,6 +49,12 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
+
+
+def is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    """Whether `value` is a list, a tuple or another sequence of items, as Hydra's configs give."""
+    is_vector = isinstance(value, np.ndarray) and value.ndim == 1
+    return is_vector or (isinstance(value, Sequence) and not isinstance(value, str | bytes))
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:

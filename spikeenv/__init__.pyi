@@ -10,6 +10,9 @@ from . import testing as testing
 from . import training as training
 from ._analysis.compare.run import compare as compare
 from ._analysis.compare.table import Comparison as Comparison
+from ._analysis.diagnose import diagnose as diagnose
+from ._analysis.fit import fit_stages as fit_stages
+from ._core.warning import SpikeWarning as SpikeWarning
 from ._envs.batch.environment import BatchedEnvironment as BatchedEnvironment
 from ._envs.batch.pool import WorkerError as WorkerError
 from ._envs.single import GymEnvironment as GymEnvironment

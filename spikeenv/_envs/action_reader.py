@@ -8,6 +8,8 @@ from gymnasium import Space, spaces
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
+from spikeenv._core.nested import children, joined, stacked
+from spikeenv._core.spaces import as_box
 
 
 class ActionReader:
@@ -18,44 +20,58 @@ class ActionReader:
         self._indices = range(0)
         if isinstance(space, spaces.Discrete):
             self._indices = range(int(space.start), int(space.start + space.n))
-        self._parts: dict[Any, ActionReader] = {}
-        if isinstance(space, spaces.Dict):
-            self._parts = {key: ActionReader(part) for key, part in space.items()}
-        elif isinstance(space, spaces.Tuple):
-            self._parts = dict(enumerate(map(ActionReader, space.spaces)))
+        self._parts = {key: ActionReader(part) for key, part in children(space).items()}
+        box = as_box(space)
+        self._bounds = None
+        if isinstance(box, spaces.Box):
+            # Finite, so that comparing with them also refuses infinity.
+            self._bounds = np.nan_to_num(box.low), np.nan_to_num(box.high)
 
     def one(self, action: Any) -> Any:
         """One action, with or without a batch axis of 1."""
         if type(action) in (int, np.int64) and (index := int(action)) in self._indices:
             return index
+        if self._is_legal_as_it_is(action):
+            return action.copy()
         if self._parts:
-            return self._joined([r.one(part) for r, part in self._split(action)])
+            return joined(self._space, [r.one(part) for r, part in self._split(action)])
         if self._space.shape is None:
             return self._member(action)
         array = self._numbers(action)
         for rows in (array[None], array):
             if self._fits(rows.shape, 1):
-                return self._checked(rows, in_batch=False)[0]
+                checked = self._checked(rows, in_batch=False)[0]
+                return int(checked) if self._indices else checked
         raise ValueError(f"Expected one action, {self._wanted()}, got shape {array.shape}.")
 
-    def many(self, actions: Any, count: int) -> list[Any]:
-        """One action for each of `count` rows."""
-        if self._parts:
-            listed = isinstance(actions, list)  # an action a row, not Gymnasium's batch of parts
-            if not listed:
-                columns = [r.many(part, count) for r, part in self._split(actions)]
-                return [self._joined(parts) for parts in zip(*columns, strict=True)]
+    def _is_legal_as_it_is(self, action: Any) -> Any:
+        space, bounds = self._space, self._bounds
+        if type(action) is not np.ndarray or bounds is None or self._indices:
+            return False
+        has_form = action.shape == space.shape and action.dtype == space.dtype
+        return (
+            has_form
+            and np.count_nonzero((action >= bounds[0]) & (action <= bounds[1])) == action.size
+        )
+
+    def many(self, actions: Any, count: int) -> Any:
+        """One action for each of `count` rows, as Gymnasium's batch of them."""
+        listed = isinstance(actions, list)  # an action a row, not Gymnasium's batch of parts
+        if self._parts and not listed:
+            return joined(self._space, [r.many(part, count) for r, part in self._split(actions)])
         if self._parts or self._space.shape is None:
             if len(actions) != count:
                 raise ValueError(f"Expected {count} actions, one a row, got {len(actions)}.")
-            return [self.one(action) for action in actions]
+            return stacked(self._space, [self.one(action) for action in actions])
         array = self._numbers(actions)
-        if array.shape == (count,) and array.dtype.kind in "iu":
-            indices: list[int] = array.tolist()
-            if min(indices) in self._indices and max(indices) in self._indices:
+        if self._indices and array.shape == (count,) and array.dtype.kind in "iu":
+            indices = array.astype(np.int64)
+            if not np.count_nonzero(
+                (indices - self._indices.start).view(np.uint64) >= len(self._indices)
+            ):
                 return indices
         if count == 1 and not self._fits(array.shape, 1):
-            return [self.one(array)]
+            return np.array([self.one(array)])
         if not self._fits(array.shape, count):
             raise ValueError(
                 f"Expected {count} actions, one a row and each {self._wanted()}, got shape "
@@ -64,7 +80,7 @@ class ActionReader:
         return self._checked(array, in_batch=True)
 
     def _numbers(self, given: Any) -> Array:
-        if isinstance(given, list | tuple):
+        if isinstance(given, list | tuple) and not set(map(type, given)) <= {int, float}:
             given = [on_host(item) for item in given]
         try:
             array = np.asarray(on_host(given))
@@ -82,7 +98,7 @@ class ActionReader:
             allowed.append(())
         return shape[:1] == (count,) and shape[1:] in allowed
 
-    def _checked(self, rows: Array, in_batch: bool) -> list[Any]:
+    def _checked(self, rows: Array, in_batch: bool) -> Array:
         space: Any = self._space
         flat = rows.reshape(len(rows), -1)
         if not self._indices:
@@ -90,7 +106,11 @@ class ActionReader:
                 values = rows.astype(space.dtype).reshape(len(rows), *space.shape)
             kept = values.reshape(flat.shape)
             intact = np.isfinite(kept) if space.dtype.kind == "f" else kept == flat
-            legal = intact.all(1) & np.array([space.contains(value) for value in values])
+            if self._bounds is None:
+                legal = intact.all(1) & np.array([space.contains(value) for value in values])
+            else:
+                low, high = (bound.ravel() for bound in self._bounds)
+                legal = (intact & (kept >= low) & (kept <= high)).all(1)
         elif flat.shape[1] > 1:
             values = flat.argmax(1) + self._indices.start
             legal = (flat.max(1) == 1) & (np.count_nonzero(flat, axis=1) == 1)
@@ -105,7 +125,8 @@ class ActionReader:
             raise ValueError(
                 f"The action {rows[row].tolist()}{where} is not legal: it must be {self._wanted()}."
             )
-        return list(values.astype(np.int64).tolist() if self._indices else values)
+        checked: Array = values.astype(np.int64) if self._indices else values
+        return checked
 
     def _wanted(self) -> str:
         if not self._indices:
@@ -127,8 +148,3 @@ class ActionReader:
         if not fits:
             raise ValueError(f"An action must have the parts of {self._space}, got {action!r}.")
         return [(reader, action[key]) for key, reader in self._parts.items()]
-
-    def _joined(self, parts: Sequence[Any]) -> Any:
-        if isinstance(self._space, spaces.Dict):
-            return dict(zip(self._parts, parts, strict=True))
-        return tuple(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import cv2
 
@@ -45,9 +45,20 @@ def play(
     `policy` maps the env's observation to an action; None plays at random. If it has a parameter
     named `info`, it gets that too.
     """
+    return (info for _, info in play_with_spikes(env, count, seed, policy, longest_episode))
+
+
+def play_with_spikes(
+    env: SpikingEnv,
+    count: int,
+    seed: int,
+    policy: Policy | None,
+    longest_episode: int | None = None,
+) -> Iterator[tuple[Any, Info]]:
+    """As `play`, with each observation's spikes before its info."""
     choose = None if policy is None else chooser(policy)
     spikes, info = env.reset(seed=seed)
-    yield info
+    yield spikes, info
     over = False
     with nullcontext() if policy is None else seeded_globals(seed):
         for _ in range(count - 1):
@@ -57,7 +68,7 @@ def play(
                 action = env.action_space.sample() if choose is None else choose(spikes, info)
                 spikes, _, terminated, truncated, info = env.step(action)
                 over = terminated or truncated
-            yield info
+            yield spikes, info
 
 
 def screen_of(env: SpikingEnv) -> Array | None:

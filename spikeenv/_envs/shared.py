@@ -9,8 +9,12 @@ import torch
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.warning import warn
 from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.parts import split
+from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.rules import EpisodeRules
+from spikeenv._frames.stored import process
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import did_you_mean
@@ -57,11 +61,25 @@ class EnvOptions:
         )
         self._codec_options = {k: v for k, v in options.items() if k in _CODEC_OPTIONS}
         self._encoder = encoder
+        if _has_parameters(encoder):
+            warn(
+                f"The encoder {type(encoder).__name__} has parameters, but an env's spikes carry "
+                "no gradient, so they will never learn. Leave encoder out, and make it the first "
+                "layer of your network; spikeenv.nn has GaussianFields and Spikes for that."
+            )
         self.need_unit = isinstance(encoder, Encoder) and not encoder.any_range
 
     def codec(self, frame_space: Box) -> SpikeCodec:
         """The right side, once the left has declared its frames."""
         return SpikeCodec(frame_space, self._encoder, **self._codec_options)
+
+
+def _has_parameters(encoder: object) -> bool:
+    """Whether it is or holds a module or tensor that asks for a gradient."""
+    owner = getattr(encoder, "__self__", encoder)  # as of `module.forward`
+    held = [owner, *(vars(owner).values() if isinstance(owner, Encoder) else ())]
+    tensors = (t for x in held for t in (x.parameters() if isinstance(x, torch.nn.Module) else [x]))
+    return any(isinstance(tensor, torch.Tensor) and tensor.requires_grad for tensor in tensors)
 
 
 class SpikeSource:
@@ -72,6 +90,8 @@ class SpikeSource:
     """
 
     _codec: SpikeCodec
+    _pipeline: Pipeline
+    _frame_options: FrameOptions
     action_meanings: tuple[str, ...] | None
     close: Callable[[], None]
 
@@ -105,6 +125,31 @@ class SpikeSource:
     def unpack(self, records: Any) -> Array:
         """Records `(B, codec.record_size)` as the float32 frames `(B, ...)` that were packed."""
         return self.codec.unpack(records)
+
+    def process(self, observations: Any, *, first: Any = None) -> Array:
+        """Stored raw observations `(N, ...)` as the `delta_obs` frames that this env would give.
+
+        `first`, `(N,)` bool, marks where episodes begin. The env does not move.
+
+        >>> env = spikeenv.GymEnvironment("FrozenLake-v1")
+        >>> env.process([0, 4, 5]).argmax(1)
+        array([0, 4, 5])
+        """
+        return process(self._pipeline, self._frame_options, observations, first)
+
+    def split(self, x: Any) -> dict[Any, Any]:
+        """Spikes or frames `(..., L)` as a dict of views `(..., *shape)`, one for each part.
+
+        >>> env = spikeenv.GymEnvironment("Blackjack-v1", preprocess={0: "auto", 2: "auto"})
+        >>> {index: part.shape for index, part in env.split(env.reset()[0]).items()}
+        {0: torch.Size([1, 1, 32]), 2: torch.Size([1, 1, 2])}
+        """
+        if not self._pipeline.parts:
+            raise ValueError(
+                "This env's frames have no separate parts. For a Dict or Tuple, give each part "
+                "its own stages, as in preprocess={'image': ..., 'goal': ...}."
+            )
+        return split(self._pipeline.parts, x)
 
     def __enter__(self) -> Self:
         return self

@@ -7,14 +7,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import RecordConstructorArgs
 
 from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._envs.action_reader import ActionReader
+from spikeenv._envs.alarm import Alarm, name_the_place
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
+from spikeenv._envs.spec import SpecOfObjects, holds_dataclass
 from spikeenv._frames.saving import restore_stack, save_stack
 from spikeenv._frames.stack import stack_wrappers
+from spikeenv._frames.watch import Watch
 from spikeenv._spikes.codec import coding_config, env_writer, spike_space
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.temporal import DeltaHistory
@@ -34,6 +38,9 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         self.frame_space = self._frames.frame_space
         self._codec = env_options.codec(self.frame_space)
         self._write_spikes = env_writer(self.codec, 1)
+        self._pipeline, self._frame_options = self._frames.pipeline, env_options.frame_options
+        self._watch = self._frames.watch = Watch(self._pipeline)
+        self._alarm = Alarm(self.codec, self._pipeline.parts)
         self.observation_space = spike_space(self.codec, self._rows)
         self.action_meanings = self._frames.action_meanings
         self._actions = ActionReader(self.action_space, self.action_meanings)
@@ -54,7 +61,23 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         """The spikes of the frame and key in `info`, whose frames become the user's own."""
         if self._frames.temporal is not None:
             info["gym_obs"], info["delta_obs"] = info["gym_obs"].copy(), info["delta_obs"].copy()
-        return self._write_spikes(info["delta_obs"][None], np.array([info["spike_key"]], np.int64))
+        frames = info["delta_obs"][None]
+        try:
+            spikes = self._write_spikes(frames, np.array([info["spike_key"]], np.int64))
+        except ValueError as error:
+            name_the_place(error, frames, self._pipeline.parts, self.codec, is_batch=False)
+            raise
+        if self._alarm.is_on:
+            self._alarm.see(spikes, self._watch.report)
+        return spikes
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """Gymnasium's description of this env, from which `spec.make()` makes another."""
+        spec = super().spec
+        if spec is not None and holds_dataclass(self._saved_kwargs):
+            spec.__class__ = SpecOfObjects
+        return spec
 
     def render(self) -> Any:
         """What the env renders in its `render_mode`."""
@@ -95,7 +118,8 @@ class GymEnvironment(SpikingWrapper):
     Args:
         env: An id, a legacy Atari id, or a ready `gymnasium.Env`.
         encoder: An `Encoder`, a callable from `(C, H, W)` to `(T, C, H, W)`, or None for the frame.
-        preprocess: A preset's name, a stage, a function, a list of these, or None.
+        preprocess: A preset's name, a stage, a function, a list of these, or None. For a Dict or
+            Tuple it may be a dict with one of those for each part to keep.
         history_length, delta: Emit what is new against that many frames, stored `delta` apart.
         temporal: A temporal stage or a list of them, in place of the history.
         episode: `EpisodeRules`.

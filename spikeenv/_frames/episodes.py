@@ -1,5 +1,6 @@
 """Plays a game by its EpisodeRules and keeps its true score."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
 from spikeenv.encoders._arguments import one_of
 
 _OPENING_ATTEMPTS = 10
+# The joystick's radius and angle, and the button.
+_CONTINUOUS_BUTTONS = {"NOOP": np.zeros(3, np.float32), "FIRE": np.array([0, 0, 1], np.float32)}
 
 
 @dataclass
@@ -31,14 +34,15 @@ class Episodes(InnerWrapper):
     def __init__(self, env: Env, rules: EpisodeRules, fire_steps: int) -> None:
         super().__init__(env)
         meanings = _action_meanings(env)
+        index = {meaning: action for action, meaning in enumerate(meanings or ())}
+        buttons: Mapping[str, Any] = _CONTINUOUS_BUTTONS if _is_continuous_atari(env) else index
         for name in ("noop_max", "fire", "unstick_after", "actions"):
-            if meanings is None and getattr(rules, name):
+            if getattr(rules, name) and not (buttons if name in ("noop_max", "fire") else index):
                 raise ValueError(
                     f"EpisodeRules({name}=...) needs discrete actions with known meanings, as "
                     f"Atari games have, and this env has none. Leave {name} out."
                 )
-        index = {meaning: action for action, meaning in enumerate(meanings or ())}
-        self._rules, self._noop, self._fire = rules, index.get("NOOP"), index.get("FIRE")
+        self._rules, self._noop, self._fire = rules, buttons.get("NOOP"), buttons.get("FIRE")
         self._serve = [self._fire] * fire_steps if rules.fire and self._fire is not None else []
         self._unstick_after = rules.unstick_after if self._fire is not None else None
         self._offered = [index[one_of("Each of actions", m, index)] for m in rules.actions or ()]
@@ -66,12 +70,12 @@ class Episodes(InnerWrapper):
                 break
         return self._latest[0], {**self._latest[1], **finished}
 
-    def _opening(self) -> list[int]:
+    def _opening(self) -> list[Any]:
         if self._noop is None or not self._rules.noop_max:
             return self._serve
         return [self._noop] * int(self._random.integers(self._rules.noop_max + 1)) + self._serve
 
-    def _survives(self, actions: list[int]) -> bool:
+    def _survives(self, actions: list[Any]) -> bool:
         """Play hidden steps, and say whether the game goes on."""
         return not any(any(self._play(action)[1:3]) for action in actions)
 
@@ -129,13 +133,22 @@ class Episodes(InnerWrapper):
         self._random.bit_generator.state = state["random"]
 
 
-def _action_meanings(env: Env) -> tuple[str, ...] | None:
-    base = env.unwrapped
-    renumbered = env.action_space != base.action_space or any(
+def _has_own_actions(env: Env) -> bool:
+    """Whether no wrapper has changed what the actions of the env at the bottom mean."""
+    return env.action_space == env.unwrapped.action_space and not any(
         isinstance(wrapper, gymnasium.ActionWrapper)
         and not isinstance(wrapper, gymnasium.wrappers.StickyAction)
         for wrapper in wrappers_of(env)
     )
-    if renumbered or not isinstance(env.action_space, Discrete):
+
+
+def _is_continuous_atari(env: Env) -> bool:
+    base = env.unwrapped
+    return hasattr(base, "ale") and getattr(base, "continuous", False) and _has_own_actions(env)
+
+
+def _action_meanings(env: Env) -> tuple[str, ...] | None:
+    base = env.unwrapped
+    if not (_has_own_actions(env) and isinstance(env.action_space, Discrete)):
         return None
     return tuple(base.get_action_meanings()) if hasattr(base, "get_action_meanings") else None

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from spikeenv._core.aliases import Env
-from spikeenv.encoders._arguments import did_you_mean
+from spikeenv.encoders._arguments import did_you_mean, is_list
 
 _ATARI_ID = re.compile(
     r"(?P<game>(ALE/)?[A-Za-z0-9]+?)(?P<ram>-ram)?(?P<skip>Deterministic|NoFrameskip)?-(?P<v>v\d)"
@@ -22,7 +22,7 @@ _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 def make_env(name: str, render_mode: str | None, env_kwargs: Mapping[str, Any]) -> Env:
     """`gymnasium.make`, with an error that gives the nearest right spelling of a wrong id."""
     kwargs = {k: v.item() if isinstance(v, np.generic) else v for k, v in env_kwargs.items()}
-    if isinstance(kwargs.get("frameskip"), list):
+    if is_list(kwargs.get("frameskip")):
         kwargs["frameskip"] = tuple(kwargs["frameskip"])
     if render_mode is not None:
         kwargs["render_mode"] = render_mode

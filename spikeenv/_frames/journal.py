@@ -7,12 +7,14 @@ wrappers such as TimeLimit either.
 
 import copy
 import zlib
+from contextlib import suppress
 from typing import Any
 
 from gymnasium import spaces
 
 from spikeenv._core.aliases import Env, Info, Step
 from spikeenv._frames.atari.emulator import Emulator
+from spikeenv._frames.attributes import CarriedState, data_digests, digest
 from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
 
 _CARRY_STATE_ACROSS_RESETS = ("NormalizeObservation", "NormalizeReward", "Autoreset")
@@ -28,23 +30,29 @@ class Journal(InnerWrapper):
     def __init__(self, env: Env, emulator: Emulator | None) -> None:
         super().__init__(env)
         self._emulator = emulator
-        self._obstacle = _obstacle(env, emulator)
+        parts = [*(w for w in wrappers_of(env) if not isinstance(w, InnerWrapper)), env.unwrapped]
+        unknown = [part for part in (parts[:-1] if emulator else parts) if not _is_known(part)]
+        self._obstacle = _obstacle(parts, unknown)
+        is_guessed = bool(unknown) and self._obstacle is None
+        self._carried = CarriedState([parts[-1], *unknown]) if is_guessed else None
+        self._as_made = {} if emulator or self._obstacle else data_digests(env.unwrapped)
         self._start: Info = {}
         self._actions: list[Any] = []
-        self._steps_begun = 0
+        self._steps_begun, self._score = 0, 0.0
         self._observation: Any = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         start: Info = {}
         if self._obstacle is None:
-            start = {
-                "seed": seed,
-                "options": copy.deepcopy(options),
-                "random": self.unwrapped.np_random.bit_generator.state,
-                "console": self._emulator.snapshot() if self._emulator else None,
-            }
+            generator = self.unwrapped.np_random
+            start = {"seed": seed, "options": _copied(options)}
+            start["console"] = self._emulator.snapshot() if self._emulator else None
+            if self._carried is None:
+                start["random"] = generator.bit_generator.state
+            else:
+                start["carried"] = self._carried.save()
         self._observation, info = self.env.reset(seed=seed, options=options)
-        self._start, self._actions, self._steps_begun = start, [], 0
+        self._start, self._actions, self._steps_begun, self._score = start, [], 0, 0.0
         return self._observation, info
 
     def step(self, action: Any) -> Step:
@@ -53,6 +61,7 @@ class Journal(InnerWrapper):
         if self._obstacle is None:
             self._actions.append(action)
             self._observation = result[0]
+            self._score += result[1]  # type: ignore[operator]
         return result
 
     def state(self) -> Info:
@@ -61,11 +70,16 @@ class Journal(InnerWrapper):
             raise TypeError(f"This env cannot be saved: {self._obstacle}")
         if self._steps_begun != len(self._actions):
             raise RuntimeError(CUT_SHORT)
-        return {**self._start, "actions": list(self._actions), "checksum": self._checksum()}
+        checks = {"checksum": self._checksum(), "constants": self._constants()}
+        return {**self._start, "actions": list(self._actions), **checks}
 
     def restore(self, state: Info) -> tuple[Any, Info]:
         """Replay the saved episode, unseen by `on_frame`; give its last observation and info."""
-        self.unwrapped.np_random.bit_generator.state = state["random"]
+        generator = self.unwrapped.np_random
+        if "random" in state:
+            generator.bit_generator.state = state["random"]
+        elif self._carried is not None:
+            self._carried.restore(state["carried"])
         if self._emulator is None:
             return self._replay(state)
         self._emulator.restore(state["console"])
@@ -79,6 +93,14 @@ class Journal(InnerWrapper):
         observation, info = self.reset(seed=state["seed"], options=state["options"])
         for action in state["actions"]:
             observation, _, _, _, info = self.step(action)
+        constants = self._constants()
+        for name, saved in state.get("constants", {}).items():
+            if constants.get(name, saved) != saved:
+                raise RuntimeError(
+                    f"This env was made with another {name!r} than the saved one, so it would go "
+                    "on with another game. If that is drawn at random, as FrozenLake's map can be, "
+                    "make it once and give it to both envs. Call reset() to go on."
+                )
         if self._checksum() != state["checksum"]:
             raise RuntimeError(
                 "Replaying the saved episode led to another observation than the saved one, so "
@@ -87,26 +109,46 @@ class Journal(InnerWrapper):
             )
         return observation, info
 
+    def _constants(self) -> dict[str, int]:
+        """A digest of each attribute that is still as it was when the env was made."""
+        now = data_digests(self.unwrapped) if self._as_made else {}
+        return {name: crc for name, crc in now.items() if self._as_made.get(name) == crc}
+
     def _checksum(self) -> int:
         if self._emulator is not None:
             return zlib.crc32(self._emulator.ram().tobytes())
-        flat: Any = spaces.flatten(self.observation_space, self._observation)
-        return zlib.crc32(flat.tobytes())
+        if self._carried is not None:  # nobody has vouched for this env, so more is compared
+            return digest([self._observation, self._score, self._carried.generators_digest()])
+        # Stored checkpoints hold this one. Gymnasium cannot flatten every space or text.
+        with suppress(NotImplementedError, KeyError, IndexError):
+            if self.observation_space.is_np_flattenable:
+                flat: Any = spaces.flatten(self.observation_space, self._observation)
+                return zlib.crc32(flat.tobytes())
+        return digest(self._observation)
 
 
-def _obstacle(env: Env, emulator: Emulator | None) -> str | None:
-    """Why replaying would not bring `env` back, if it would not."""
-    if not env.observation_space.is_np_flattenable:
-        return "its observations have no fixed size."
-    parts: list[Env] = [w for w in wrappers_of(env) if not isinstance(w, InnerWrapper)]
-    for part in parts if emulator else [*parts, env.unwrapped]:
-        name = type(part).__name__
+def _copied(options: Info | None) -> Info | None:
+    with suppress(TypeError):  # what cannot be copied cannot be saved either, and is refused then
+        return options and copy.deepcopy(options)
+    return options
+
+
+def _is_known(part: Env) -> bool:
+    """Whether its episodes are known to follow from `np_random` and the actions."""
+    is_gymnasiums = type(part).__module__.startswith("gymnasium.")
+    return is_gymnasiums or getattr(part, "replayable", None) is True
+
+
+def _obstacle(parts: list[Env], unknown: list[Env]) -> str | None:
+    """Why replaying would not bring an env of these wrappers and base back, if it would not."""
+    for name in (type(part).__name__ for part in parts):
         if name in _CARRY_STATE_ACROSS_RESETS:
             return f"{name} carries state across resets. Make the env without it."
-        known = type(part).__module__.startswith("gymnasium.")
-        if not known and getattr(part, "replayable", False) is not True:
+    for part in unknown:
+        # Atari wrappers often play on in `reset`, and a console's snapshot needs a true one.
+        if hasattr(parts[-1], "ale") or getattr(part, "replayable", None) is False:
             return (
-                f"nothing is known of the state of {name}. If its episodes follow from np_random "
-                "and the actions alone, give the class the attribute replayable = True."
+                f"{type(part).__name__} may keep state that a replay would lose. If its episodes "
+                "follow from np_random and the actions alone, set replayable = True on it."
             )
     return None

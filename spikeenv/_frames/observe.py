@@ -12,6 +12,7 @@ from spikeenv._frames.episodes import Episodes
 from spikeenv._frames.journal import CUT_SHORT
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.pipeline import Pipeline
+from spikeenv._frames.watch import Watch
 from spikeenv._frames.wrappers import InnerWrapper
 
 KEY_COUNT = 2**63
@@ -27,6 +28,8 @@ class ObserveFrames(InnerWrapper):
     Attributes:
         config: What decides the game and its frames, as plain data.
         reading: What the pipeline last read: the observation, or what the emulator gave.
+        watch: If set, it is shown the first observations.
+        leaves_frames_to_batch: If set, the frames are None, and a batch makes them from `reading`.
     """
 
     def __init__(
@@ -42,13 +45,15 @@ class ObserveFrames(InnerWrapper):
         self.observation_space = self.frame_space = options.frame_space(pipeline.space)
         self.temporal = options.temporal_runner(self.frame_space)
         self.reading: Any = None
+        self.watch: Watch | None = None
+        self.leaves_frames_to_batch = False
         self.step_count = 0
         self._emulator = emulator if pipeline.source else None
         self._keep_raw, self._clip_rewards = options.keep_raw, config["clip_rewards"]
         self._next_key = first_key(None)
         self._finished = True
         self._in_mid_call = False  # the game has moved on from the last frame given out
-        self._last_frames: tuple[Array, ...] = ()  # before and after the temporal stage
+        self._last_frames: tuple[Array, ...] = ()  # unless `reading` gives them again
         self._first: bool | None = None  # whether they began an episode; None before any
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -80,10 +85,11 @@ class ObserveFrames(InnerWrapper):
         """From what the emulator and the episode rules gave, up to the cut."""
         emulator = self._emulator
         self.reading = observation if emulator is None else emulator.reading_for(observation)
-        frame = output = self.pipeline.apply(self.reading)
-        if self.temporal is not None:
-            output = self.temporal.advance(frame, first)
-            self._last_frames = frame, output
+        frame: Any = None if self.leaves_frames_to_batch else self.pipeline.apply(self.reading)
+        if self.watch is not None and self.watch.report is None:
+            self.watch.see(observation, frame)
+        output = frame if self.temporal is None else self.temporal.advance(frame, first)
+        self._last_frames = (frame, output) if self.temporal else ()
         key = self._next_key
         self._next_key, self._first, self._in_mid_call = (key + 1) % KEY_COUNT, first, False
         info = {**info, "gym_obs": frame, "delta_obs": output, "spike_key": key, "first": first}
@@ -95,10 +101,8 @@ class ObserveFrames(InnerWrapper):
         """The `OBSERVATION_KEYS` of the last observation, with frames of their own."""
         if self._first is None:
             raise ResetNeeded("There is no observation yet. Call reset() first.")
-        if self.temporal is None:
-            frames = [self.pipeline.apply(self.reading)] * 2
-        else:
-            frames = [frame.copy() for frame in self._last_frames]
+        frames = [frame.copy() for frame in self._last_frames]
+        frames = frames or [self.pipeline.apply(self.reading)] * 2
         values = (*frames, (self._next_key - 1) % KEY_COUNT, self._first)
         return dict(zip(OBSERVATION_KEYS, values, strict=True))
 

@@ -8,7 +8,8 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import float_frames, output_of, within_unit
-from spikeenv._frames.pipeline import Pipeline, checked_items
+from spikeenv._frames.pipeline import Pipeline
+from spikeenv._frames.preprocess_argument import checked_items
 from spikeenv._frames.presets import Context
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.temporal_runner import TemporalRunner
@@ -85,7 +86,7 @@ class FrameOptions:
         """`clip_rewards`, with its default filled in."""
         return is_atari if self.clip_rewards is None else self.clip_rewards
 
-    def pipeline(self, context: Context, screen: tuple[int, int], need_unit: bool) -> Pipeline:
+    def pipeline(self, context: Context, need_unit: bool) -> Pipeline:
         """The preprocessing for one env, whose encoder may `need_unit`: frames within [0, 1]."""
 
         def accepted(preprocessed: Box) -> bool:
@@ -94,7 +95,7 @@ class FrameOptions:
             except ValueError:  # the temporal stage refuses this range
                 return False
 
-        return Pipeline(self.preprocess, context, screen, accepted)
+        return Pipeline(self.preprocess, context, accepted)
 
     def refuse_make_arguments(self, render_mode: str | None) -> None:
         """Refuse the arguments of `gymnasium.make` for an env that is already made."""

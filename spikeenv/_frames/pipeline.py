@@ -1,6 +1,6 @@
 """Turns the `preprocess` argument into stages bound to one env's observations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.nested import Part, Path, children, leaves, rows_of
 from spikeenv._core.spaces import (
-    FrameSpace,
     float_frames,
     is_binary,
     is_built_in,
@@ -18,74 +18,50 @@ from spikeenv._core.spaces import (
     require_box,
 )
 from spikeenv._frames.atari.join import JoinScreens
-from spikeenv._frames.presets import PRESETS, Context, Recipe, Source
-from spikeenv.encoders._arguments import one_of
-from spikeenv.preprocess import Stage
+from spikeenv._frames.misfits import MEND, misfit
+from spikeenv._frames.parts import Parts, chosen_parts, parts_after, require_accepted
+from spikeenv._frames.presets import PRESETS, Context, Recipe
+from spikeenv.preprocess import Axes, Stage
 from spikeenv.preprocess._adapters import AsFloat, CheckUnit, CheckWhole, Function
-from spikeenv.temporal import TemporalStage
-
-
-def checked_items(preprocess: object) -> tuple[Any, ...]:
-    """`preprocess` as a flat tuple of preset names, stages and plain functions."""
-    if preprocess is None:
-        return ()
-    if isinstance(preprocess, list | tuple):
-        return tuple(item for part in preprocess for item in checked_items(part))
-    if isinstance(preprocess, str):
-        one_of("preprocess", preprocess, PRESETS)
-    elif isinstance(preprocess, type):
-        raise TypeError(f"preprocess got a class. Give an instance: {preprocess.__name__}(...).")
-    elif isinstance(preprocess, TemporalStage):
-        raise TypeError(f"{preprocess} keeps state over time. Give it as temporal=.")
-    elif hasattr(preprocess, "encode") and callable(preprocess):
-        raise TypeError(f"{preprocess} is an encoder. Give it as encoder=.")
-    elif not callable(preprocess):
-        raise TypeError(
-            "preprocess must be a preset's name, a stage, a function, a list of these or None, "
-            f"got {preprocess!r}."
-        )
-    return (preprocess,)
-
-
-def _recipe(item: Any, context: Context) -> Recipe:
-    if isinstance(item, str):
-        return PRESETS[item].recipe(context)
-    if isinstance(item, Stage):
-        return Recipe(None, (*context.layout(), item))
-    # A function is how users read spaces that are not arrays, so it gets those as they come.
-    layout = context.layout() if isinstance(context.space, Box) else ()
-    return Recipe(None, (*layout, Function(item)))
+from spikeenv.preprocess._flatten import Flatten
 
 
 class Pipeline:
-    """All preprocessing of one env: from its observation, or its emulator, to a float32 frame."""
+    """All preprocessing of one env: from its observation, or its emulator, to a float32 frame.
+
+    Attributes:
+        source: What it reads of the emulator, or None for the observation.
+        input_space, space: Those of what it reads, and of its frames.
+        parts: Where each part of a Dict or Tuple lies in the frame; empty if they are mixed.
+    """
 
     def __init__(
-        self,
-        items: Sequence[Any],
-        context: Context,
-        screen: tuple[int, int],
-        accepted: Callable[[Box], bool],
+        self, items: Sequence[Any], context: Context, accepted: Callable[[Box], bool]
     ) -> None:
         """`accepted` says whether what comes next would take frames of a space."""
-        first = _recipe(items[0], context) if items else Recipe(None, context.layout())
+        self.context = context
+        for_parts = accepted if len(items) == 1 else lambda _: True
+        first = _recipe(items[0], context, for_parts) if items else Recipe(None, context.layout())
         self.source = first.source
-        self._space = context.space if first.source is None else _source_space(first.source, screen)
-        self._stages = self._bind(first.stages)
+        self.input_space = self._space = context.space_of(first.source)
+        self.stages = self._bind(first.stages)
         for item in items[1:]:
-            self._stages += self._bind(_recipe(item, Context(self._space, laid_out=True)).stages)
-        has_function = any(isinstance(stage, Function) for stage in self._stages)
+            later = Context(self._space, laid_out=True)
+            self.stages += self._bind(_recipe(item, later, accepted).stages)
+        has_function = any(isinstance(stage, Function) for stage in self.stages)
         if has_function and not accepted(float_frames(require_box(self, self._space))):
-            self._stages += self._bind([CheckUnit()])
-        self.joins_screens = any(isinstance(stage, JoinScreens) for stage in self._stages)
+            self.stages += self._bind([CheckUnit()])
         self.space = float_frames(require_box(self, self._space))
+        self.joins_screens = any(isinstance(stage, JoinScreens) for stage in self.stages)
+        self.is_built_in = all(map(_is_built_in, self.stages))
+        self.parts: list[Part] = parts_after(self.stages) if children(context.space) else []
         self._shape = self.space.shape
+        self._reads_array = self.source is None and isinstance(context.space, Box)
 
     def _bind(self, stages: Sequence[Stage]) -> list[Stage]:
         bound = []
         for stage in stages:
-            users_code = isinstance(stage, Function) or not is_built_in(stage)
-            if users_code and _is_integer_mask(self._space):
+            if not _is_built_in(stage) and _is_integer_mask(self._space):
                 bound += self._bind([AsFloat()])
             bound.append(stage.bind(self._space))
             self._space = output_of(bound[-1], self._space)
@@ -95,24 +71,111 @@ class Pipeline:
 
     def apply(self, reading: Any) -> Array:
         """A new frame from an observation or a `source`; from a pair if `joins_screens`."""
-        for stage in self._stages:
-            reading = stage.apply(reading)
-        frame = np.array(reading, np.float32, order="C")
-        if frame.shape != self._shape:  # the kernels go by the declared one
+        try:
+            frame = reading
+            if self._reads_array and type(frame) is not np.ndarray:
+                frame = self._as_array(frame)
+            for stage in self.stages:
+                frame = stage.apply(frame)
+            return self._finished(frame, self._shape)
+        except Exception as error:
+            if reason := self.source is None and misfit(self.leaves(), reading, of_form_only=True):
+                if self.is_built_in:
+                    raise ValueError(f"{reason} {MEND}") from error
+                error.add_note(reason)
+            raise
+
+    def apply_to_batch(self, readings: Any, count: int, numbers: Iterable[int] = ()) -> Array:
+        """New frames `(count, ...)` from Gymnasium's batch of that many observations.
+
+        An error names the row, by its entry in `numbers`.
+        """
+        try:
+            frames = readings
+            if self._reads_array and type(frames) is not np.ndarray:
+                frames = self._as_array(frames)
+            for stage in self.stages:
+                frames = stage._apply_to_batch(frames, count)
+            return self._finished(frames, (count, *self._shape))
+        except Exception:
+            for row, number in enumerate(numbers):
+                try:
+                    self.apply(rows_of(self.input_space, readings, row))
+                except Exception as error:
+                    error.add_note(f"Raised by row {number} of the batch.")
+                    raise error from error.__cause__
+            raise
+
+    def _as_array(self, values: Any) -> Array:
+        """Lists and scalars in the declared dtype, unless that would cut their values."""
+        array = np.asarray(values)
+        declared = array.astype(self.input_space.dtype)
+        return declared if declared.dtype.kind == "f" or np.array_equal(declared, array) else array
+
+    @staticmethod
+    def _finished(output: Any, shape: tuple[int, ...]) -> Array:
+        frame = np.array(output, np.float32, order="C")
+        if frame.shape != shape:  # the kernels go by the declared one
             raise ValueError(
-                f"A preprocessed frame has shape {frame.shape}, but {self._shape} is declared. "
+                f"A preprocessed frame has shape {frame.shape}, but {shape} is declared. "
                 "Correct the env's observation_space, or the output_space of your stage."
             )
         return frame
 
+    def branches(self, path: Path = ()) -> Iterator[tuple[Path, "Pipeline"]]:
+        """The pipeline of each part that `preprocess={...}` lists; else just this one."""
+        if self.stages and isinstance(self.stages[0], Parts):
+            for key, pipeline in self.stages[0].pipelines.items():
+                yield from pipeline.branches((*path, key))
+        else:
+            yield path, self
+
+    def leaves(self) -> Iterator[tuple[Path, Space[Any]]]:
+        """The innermost parts of the observation that are read."""
+        for path, branch in self.branches():
+            first = branch.stages[0] if branch.stages else None
+            own = first.kept if isinstance(first, Flatten) else leaves(branch.input_space)
+            yield from (((*path, *rest), leaf) for rest, leaf in own)
+
     def trace(self, reading: Any) -> Iterator[tuple[str, Array]]:
         """Each stage's label and output, from the source on. Before a join, the later screen's."""
+        reading = np.asarray(reading) if self._reads_array else reading
         yield self.source or "observation", reading[1] if self.joins_screens else reading
-        for stage in self._stages:
+        for stage in self.stages:
             if isinstance(stage, JoinScreens):
                 yield from stage.trace(reading[1])
             reading = stage.apply(reading)
             yield _label(stage), reading
+
+
+def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Recipe:
+    if isinstance(item, str):
+        return PRESETS[item].recipe(context)
+    if isinstance(item, Mapping):
+        pipelines = {}
+        for key, (items, part) in chosen_parts(item, context).items():
+            try:
+                pipelines[key] = Pipeline(items, part, accepted)
+            except ValueError as error:
+                raise ValueError(f"In preprocess[{key!r}]: {error}") from error
+            require_accepted(key, pipelines[key].space, accepted)
+        return Recipe(None, (Parts(pipelines),))
+    if isinstance(item, Axes):
+        if context.laid_out:
+            raise ValueError(f"{item} states the observation's own axes. Put it first in its list.")
+        return Recipe(None, (item,))
+    if isinstance(item, Stage):
+        return Recipe(None, (*context.layout(), item))
+    # A function is how users read spaces that are not arrays, so it gets those as they come.
+    layout = context.layout() if isinstance(context.space, Box) else ()
+    return Recipe(None, (*layout, Function(item)))
+
+
+def _is_built_in(stage: Stage) -> bool:
+    """Whether none of a user's code runs in it."""
+    if isinstance(stage, Parts):
+        return all(pipeline.is_built_in for pipeline in stage.pipelines.values())
+    return is_built_in(stage) and not isinstance(stage, Function | CheckWhole)
 
 
 def _is_integer_mask(space: Space[Any]) -> bool:
@@ -126,8 +189,3 @@ def _label(stage: object) -> str:
     if isinstance(stage, Function):
         return repr(stage)
     return public_name(stage.stage if isinstance(stage, CheckWhole) else stage)
-
-
-def _source_space(source: Source, screen: tuple[int, int]) -> Space[Any]:
-    shape = (128,) if source == "ram" else (3 if source == "rgb" else 1, *screen)
-    return FrameSpace(0, 255, shape, np.uint8)

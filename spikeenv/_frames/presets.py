@@ -20,7 +20,8 @@ from spikeenv._core.spaces import (
 from spikeenv._frames.atari.games import binary_stages
 from spikeenv._frames.atari.join import JoinScreens, join_of
 from spikeenv.preprocess import Binarize, Crop, Grayscale, Rescale, Stage, Subsample
-from spikeenv.preprocess._adapters import ChannelsFirst, Flatten
+from spikeenv.preprocess._axes import ChannelsFirst
+from spikeenv.preprocess._flatten import Flatten
 
 Source: TypeAlias = Literal["palette", "gray", "rgb", "ram"]
 
@@ -36,13 +37,21 @@ class Context:
     game: str | None = None  # the ROM's name, if the emulator can be read
     task: str | None = None  # the name of a classic-control task
     laid_out: bool = False  # whether earlier stages have made the input (L,) or (C, H, W)
+    screen: tuple[int, int] = (0, 0)  # the emulator's height and width
+
+    def space_of(self, source: Source | None) -> Space[Any]:
+        """The space of what is read of the emulator, or with None of the input itself."""
+        if source is None:
+            return self.space
+        shape = (128,) if source == "ram" else (3 if source == "rgb" else 1, *self.screen)
+        return FrameSpace(0, 255, shape, np.uint8)
 
     def layout(self) -> tuple[Stage, ...]:
         """The stages that make the input an `(L,)` or `(C, H, W)` array, values untouched."""
         if self.laid_out:
             return ()
         if self.space.shape is None:
-            return (Flatten(self.space, one_hot=False),)
+            return (Flatten.of(self.space, one_hot=False),)
         if isinstance(self.space, Box) and len(self.space.shape) == 1:
             return ()
         return (ChannelsFirst(),)
@@ -98,7 +107,7 @@ def _auto(context: Context) -> Recipe:
     if isinstance(space, Box | spaces.MultiBinary):
         stages = context.layout()
     else:
-        stages = (Flatten(space, one_hot=True),)
+        stages = (Flatten.of(space, one_hot=True),)
     box = stages[0].output_space(space) if stages else require_box(context, space)
     low, high = bounds_of(box)
     if is_binary(box) or not np.isfinite(high - low).any():
@@ -149,8 +158,8 @@ class _MiddleRows(Stage):
     """The middle 160 rows, whatever the screen's height."""
 
     def apply(self, frame: Array) -> Array:
-        top = (frame.shape[1] - 160) // 2
-        return frame[:, top : top + 160]
+        top = (frame.shape[-2] - 160) // 2
+        return frame[..., top : top + 160, :]
 
     def output_space(self, space: Space[Any]) -> Box:
         channels, height, _ = image_shape(self, space.shape)

@@ -1,9 +1,10 @@
 """The public description of when episodes begin and end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from spikeenv.encoders._arguments import flag, one_of, set_fields, whole_number
+from spikeenv._core.describe import ADDED_LATER
+from spikeenv.encoders._arguments import flag, is_list, one_of, set_fields, whole_number
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class EpisodeRules:
         unstick_after: After this many equal actions in a row, play FIRE once instead.
         actions: The actions to offer, by meaning, such as `("NOOP", "LEFT", "RIGHT")`.
         frameskip: Emulator frames a step. It replaces the id's own skip.
+        max_pool: Under `frameskip` outside Atari, observe the maximum of the last two frames.
 
     >>> rules = EpisodeRules(noop_max=7, fire=True, actions=["LEFT", "RIGHT"])
     >>> spikeenv.GymEnvironment("ALE/Breakout-v5", episode=rules).action_meanings
@@ -31,6 +33,7 @@ class EpisodeRules:
     unstick_after: int | None = None
     actions: Sequence[str] | None = None
     frameskip: int | None = None
+    max_pool: bool = field(default=False, metadata=ADDED_LATER)
 
     def __post_init__(self) -> None:
         one_of("life_loss", self.life_loss, ("ignore", "continue", "restart"))
@@ -39,17 +42,22 @@ class EpisodeRules:
         for name in ("unstick_after", "frameskip"):
             if (value := getattr(self, name)) is not None:
                 set_fields(self, **{name: whole_number(name, value, 1)})
+        set_fields(self, max_pool=flag("max_pool", self.max_pool))
+        if self.max_pool and (self.frameskip or 1) < 2:
+            raise ValueError(
+                "max_pool joins the last two frames of a skip. Give frameskip=2 or more."
+            )
         if self.actions is not None:
             set_fields(self, actions=_meanings(self.actions))
 
 
 def _meanings(actions: Sequence[str]) -> tuple[str, ...]:
     # A set has no order, and the order is what numbers the actions.
-    if not isinstance(actions, list | tuple) or not all(isinstance(a, str) for a in actions):
+    if not is_list(actions) or not all(isinstance(a, str) for a in actions):
         raise TypeError(
             f"actions must be a list of meanings, such as ['NOOP', 'LEFT'], got {actions!r}."
         )
-    meanings = tuple(action.upper() for action in actions)
+    meanings = tuple(str(action).upper() for action in actions)
     if not meanings or len(set(meanings)) < len(meanings):
         raise ValueError(f"actions must name one or more actions, each once, got {actions!r}.")
     return meanings

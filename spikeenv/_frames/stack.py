@@ -7,6 +7,7 @@ import gymnasium
 from spikeenv._core.aliases import Env, Info
 from spikeenv._core.describe import describe
 from spikeenv._frames.atari.emulator import Emulator, atari_of, observations_are_wrapped
+from spikeenv._frames.conform import OLD_API, Conform
 from spikeenv._frames.episodes import Episodes
 from spikeenv._frames.ids import make_env
 from spikeenv._frames.journal import Journal
@@ -29,7 +30,7 @@ _ONLOOKERS = {
 
 def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) -> ObserveFrames:
     """One env with all that lies left of the cut. Its encoder may `need_unit`: frames in [0, 1]."""
-    env = _made(source, options)
+    env = made(source, options)
     rules, atari, wrapped = options.rules, atari_of(env), observations_are_wrapped(env)
     is_atari = hasattr(env.unwrapped, "ale")
     if rules.frameskip and is_atari and (wrapped or atari is None):
@@ -37,12 +38,18 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
             "frameskip cannot replace the skip of an Atari env whose observations are "
             "wrapped. Give the id, or set the skip where you make the env."
         )
+    if rules.max_pool and is_atari:
+        raise ValueError(
+            "max_pool is for envs other than Atari, where the presets 'binary' and 'gray84' join "
+            "the last two frames. Use one of those, and leave max_pool out."
+        )
     context = Context(
         env.observation_space,
         game=atari._game if atari and not wrapped and not atari.sound_obs else None,
         task=None if wrapped else task_of(env.unwrapped),
+        screen=atari.ale.getScreenDims() if atari else (0, 0),
     )
-    pipeline = options.pipeline(context, atari.ale.getScreenDims() if atari else (0, 0), need_unit)
+    pipeline = options.pipeline(context, need_unit)
 
     emulator = None
     if atari is not None:
@@ -63,11 +70,11 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         "clip_rewards": options.clips_rewards(is_atari),
         "frame_shape": options.frame_space(pipeline.space).shape,
     }
-    env = Journal(env, emulator)
+    env = Journal(env if emulator else Conform(env), emulator)
     if emulator is None and options.on_frame is not None:
         env = ShowFrames(env, options.on_frame)
     if emulator is None and rules.frameskip:
-        env = RepeatAction(env, rules.frameskip)
+        env = RepeatAction(env, rules.frameskip, rules.max_pool)
     env = Episodes(env, rules, emulator.steps_to_press() if emulator else 1)
     return ObserveFrames(env, pipeline, options, emulator, describe(config))
 
@@ -88,10 +95,13 @@ def _named_as_stored(items: tuple[Any, ...], context: Context) -> list[Any]:
     return ["binary", *items[1:]] if reads_screens and items[:1] == ("auto",) else list(items)
 
 
-def _made(source: str | Env, options: FrameOptions) -> Env:
+def made(source: str | Env, options: FrameOptions) -> Env:
+    """The plain env that an id or a ready env stands for."""
     if isinstance(source, str):
         return make_env(source, options.render_mode, options.env_kwargs or {})
     if not isinstance(source, gymnasium.Env):
+        if any(kind.__module__.startswith("gym.") for kind in type(source).__mro__):
+            raise TypeError(OLD_API)
         is_batch = isinstance(source, gymnasium.vector.VectorEnv)
         mend = " Give a vector env to BatchedEnvironment." if is_batch else ""
         raise TypeError(f"env must be an id or a gymnasium.Env, got {source!r}.{mend}")

@@ -210,5 +210,5 @@ def _range_message(encoder: object, space: Box) -> str:
     return (
         f"{type(encoder).__name__} needs frames in [0, 1], but these are declared in "
         f"[{low:g}, {high:g}]. End the preprocess list with spikeenv.preprocess.{mend}{signed}. "
-        "RepeatEncoder takes any range."
+        "preprocess=spikeenv.fit_stages(env) finds ranges from play. RepeatEncoder takes any range."
     )

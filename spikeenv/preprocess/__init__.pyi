@@ -1,3 +1,4 @@
+from ._axes import Axes as Axes
 from ._foreground import Foreground as Foreground
 from ._geometry import Crop as Crop
 from ._geometry import Mask as Mask

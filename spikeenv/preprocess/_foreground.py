@@ -11,8 +11,8 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import FrameSpace, image_shape, require_box, value_range
-from spikeenv.encoders._arguments import one_of, real_number, set_fields
-from spikeenv.preprocess._foreground_rules import RULES, find_objects
+from spikeenv.encoders._arguments import is_list, one_of, real_number, set_fields
+from spikeenv.preprocess._foreground_rules import RULES, find_in_each
 from spikeenv.preprocess._stage import Stage
 
 
@@ -43,11 +43,13 @@ class Foreground(Stage):
             raise ValueError("The rule 'fixed' needs background colours, such as background=[0].")
 
     def apply(self, frame: Array) -> Array:
-        if len(frame) == 1 and frame.dtype == np.uint8:
-            codes, background = np.ascontiguousarray(frame[0]), self._background_bytes
+        *leading, channels, height, width = frame.shape
+        if channels == 1 and frame.dtype == np.uint8:
+            codes, background = np.ascontiguousarray(frame), self._background_bytes
         else:
-            codes, background = self._numbered(frame)
-        return find_objects(codes, RULES.index(self.rule), background)[None]
+            codes, background = self._numbered(np.moveaxis(frame, -3, 0).reshape(channels, -1))
+        lit = find_in_each(codes.reshape(-1, height, width), RULES.index(self.rule), background)
+        return lit.reshape(*leading, 1, height, width)
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -79,9 +81,8 @@ class Foreground(Stage):
     def _background_bytes(self) -> Array:
         return np.array([np.ravel(colour)[0] for colour in self.background], np.uint8)
 
-    def _numbered(self, frame: Array) -> tuple[Array, Array]:
-        """A number for each pixel's colour, `(H, W)`, and the numbers of the background colours."""
-        pixels = frame.reshape(len(frame), -1)
+    def _numbered(self, pixels: Array) -> tuple[Array, Array]:
+        """For `(C, N)` pixels, a number for each one's colour, and those of the background."""
         # Flat graphics have far fewer runs of one colour than pixels, so only runs are sorted.
         starts = np.flatnonzero(np.r_[True, (pixels[:, 1:] != pixels[:, :-1]).any(axis=0)])
         order = np.lexsort(pixels[::-1, starts])
@@ -92,13 +93,13 @@ class Foreground(Stage):
         codes = numbers.repeat(np.diff(starts, append=pixels.shape[1]))
         listed = np.zeros(len(starts), np.bool_)
         for colour in self.background:
-            listed |= (colours == np.array(colour, frame.dtype).reshape(-1, 1)).all(axis=0)
-        return codes.reshape(frame.shape[1:]), np.unique(ranks[listed]).astype(np.int32)
+            listed |= (colours == np.array(colour, pixels.dtype).reshape(-1, 1)).all(axis=0)
+        return codes, np.unique(ranks[listed]).astype(np.int32)
 
 
 def _as_list(background: Any) -> Sequence[Any]:
     colours = background.tolist() if hasattr(background, "tolist") else background
-    if not isinstance(colours, list | tuple | range):
+    if not is_list(colours):
         raise TypeError(
             f"background must be a list of colours, such as [0] or [(0, 0, 0)], got {background!r}."
         )
@@ -106,7 +107,7 @@ def _as_list(background: Any) -> Sequence[Any]:
 
 
 def _colour(given: Any) -> float | tuple[float, ...]:
-    if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0:
+    if is_list(given) or getattr(given, "ndim", 0) > 0:
         return tuple(map(_value, given))
     return _value(given)
 

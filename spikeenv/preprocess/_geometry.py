@@ -1,7 +1,8 @@
 """Stages that choose which pixels there are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import cv2
@@ -57,7 +58,7 @@ class Crop(_Region):
     """Keep rows `top:bottom` and columns `left:right` of `(C, H, W)`. None is the far edge."""
 
     def apply(self, frame: Array) -> Array:
-        return frame[:, self.top : self.bottom, self.left : self.right]
+        return frame[..., self.top : self.bottom, self.left : self.right]
 
     def output_space(self, space: Space[Any]) -> Box:
         box = self._checked(space)
@@ -77,7 +78,7 @@ class Mask(_Region):
 
     def apply(self, frame: Array) -> Array:
         masked = frame.copy()
-        masked[:, self.top : self.bottom, self.left : self.right] = self.value
+        masked[..., self.top : self.bottom, self.left : self.right] = self.value
         return masked
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -136,29 +137,30 @@ class Subsample(Stage):
         return self.method in _INTERPOLATIONS and (box.dtype != np.uint8 or is_binary(box))
 
     def apply(self, frame: Array) -> Array:
-        height, width = self._sides
+        (*leading, old_height, old_width), (height, width) = frame.shape, self._sides
         if self.method == "max":
             if frame.dtype.char == "e":  # numba has no float16
                 return self.apply(frame.astype(np.float32)).astype(frame.dtype)
-            cells = np.empty((len(frame), height, width), frame.dtype)
-            max_of_cells(np.ascontiguousarray(frame), cells)
+            cells = np.empty((*leading, height, width), frame.dtype)
+            planes = np.ascontiguousarray(frame).reshape(-1, old_height, old_width)
+            max_of_cells(planes, cells.reshape(-1, height, width))
             return cells
         if self.method == "stride":
-            return frame[:, :: -(-frame.shape[1] // height), :: -(-frame.shape[2] // width)]
+            return frame[..., :: -(-old_height // height), :: -(-old_width // width)]
         if self.method == "nearest":
-            rows = _nearest_indices(frame.shape[1], height)
-            return frame.take(rows, 1).take(_nearest_indices(frame.shape[2], width), 2)
+            rows = frame.take(_nearest_indices(old_height, height), -2)
+            return rows.take(_nearest_indices(old_width, width), -1)
         if frame.dtype != np.uint8 or self._limits:
             frame = frame.astype(np.float32, copy=False)
         how = _INTERPOLATIONS[self.method]
-        planes = [cv2.resize(plane, (width, height), interpolation=how) for plane in frame]
-        resized = planes[0][None] if len(planes) == 1 else np.stack(planes)
+        resized = by_planes(partial(cv2.resize, dsize=(width, height), interpolation=how), frame)
         return resized.clip(*self._limits, out=resized) if self._limits else resized
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
         channels, *sides = image_shape(self, box.shape)
         shape = (channels, *self._sides)
+        self._check_output_size(shape)
         if self.method == "stride" and self.apply(box.low).shape != shape:
             raise ValueError(
                 f"No whole stride takes {tuple(sides)} to {self.size}. Crop first, or use "
@@ -169,6 +171,12 @@ class Subsample(Stage):
         if self.method == "bicubic":  # overshoots, up to the limits of the dtype
             return FrameSpace(0, 255, shape, np.uint8)
         return reshaped(box, shape)
+
+
+def by_planes(function: Callable[[Array], Array], frames: Array) -> Array:
+    """An OpenCV `function` on each `(H, W)` plane of `frames`: it takes few channels at once."""
+    planes = np.array(list(map(function, frames.reshape(-1, *frames.shape[-2:]))))
+    return planes.reshape(*frames.shape[:-2], *planes.shape[1:])
 
 
 def _nearest_indices(old: int, new: int) -> Array:

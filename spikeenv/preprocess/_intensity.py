@@ -1,7 +1,9 @@
 """Stages that change what a pixel's value means."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import cv2
 import numpy as np
@@ -19,8 +21,10 @@ from spikeenv._core.spaces import (
 )
 from spikeenv.encoders._arguments import one_of, real_number, set_fields
 from spikeenv.encoders._jit import kernel
+from spikeenv.preprocess._geometry import by_planes
 from spikeenv.preprocess._stage import Stage
 
+_WIDEST_BLUR = 1e4  # pixels; OpenCV holds eight times as many rows
 _GRAY_WEIGHTS = {
     "rec601": np.array([0.299, 0.587, 0.114], np.float32),
     "rec709": np.array([0.2126, 0.7152, 0.0722], np.float32),
@@ -42,15 +46,18 @@ class Grayscale(Stage):
         one_of("method", self.method, _GRAY_WEIGHTS)
 
     def apply(self, frame: Array) -> Array:
-        if len(frame) == 1:
+        *leading, channels, height, width = frame.shape
+        if channels == 1:
             return frame
-        pixels, weights = frame.transpose(1, 2, 0), _GRAY_WEIGHTS[self.method]
+        pixels = frame.swapaxes(-3, -2).swapaxes(-2, -1)
+        shape, weights = (*leading, 1, height, width), _GRAY_WEIGHTS[self.method]
         if frame.dtype != np.uint8:
-            gray: Array = (pixels @ weights).clip(frame.min(0), frame.max(0))
-            return gray.astype(np.float32)[None]
+            gray: Array = (pixels @ weights).clip(frame.min(-3), frame.max(-3))
+            return gray.astype(np.float32).reshape(shape)
+        pixels = pixels.reshape(-1, width, 3)
         if self.method == "rec601":
-            return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[None]
-        return _weighted_gray(np.ascontiguousarray(pixels), weights)[None]
+            return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).reshape(shape)
+        return _weighted_gray(np.ascontiguousarray(pixels), weights).reshape(shape)
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -76,8 +83,21 @@ def _weighted_gray(pixels: Array, weights: Array) -> Array:
     return gray
 
 
+class _OfAnyShape(Stage):
+    """A stage for vectors and images alike, which only `bind` can tell from a batch of them."""
+
+    _axes: ClassVar[int | None] = None
+
+    def bind(self, space: Space[Any]) -> Self:
+        super().bind(space)
+        return self._with(_axes=len(require_box(self, space).shape))
+
+    def _first_axis(self, frames: Array) -> int:
+        return 0 if self._axes is None else frames.ndim - self._axes
+
+
 @dataclass(frozen=True)
-class Binarize(Stage):
+class Binarize(_OfAnyShape):
     """1 where the value is above `threshold`, else 0, in the same shape.
 
     With `threshold="otsu"` each frame gets the threshold that best splits its own histogram.
@@ -97,7 +117,9 @@ class Binarize(Stage):
         if threshold == "otsu":
             from skimage.filters import threshold_otsu  # slow to import, and seldom needed
 
-            threshold = threshold_otsu(frame.ravel())
+            leading = frame.shape[: self._first_axis(frame)]
+            each = [threshold_otsu(values) for values in frame.reshape(math.prod(leading), -1)]
+            threshold = np.reshape(each, leading + (1,) * (frame.ndim - len(leading)))
         elif frame.dtype == np.uint8:
             threshold = int(threshold // 1)  # a float would have every pixel converted
         lit: Array = np.greater(frame, threshold).view(np.uint8)
@@ -115,11 +137,11 @@ class Binarize(Stage):
 
 
 @dataclass(frozen=True)
-class SplitSign(Stage):
+class SplitSign(_OfAnyShape):
     """The positive parts, then the negative parts' sizes: `(C, ...)` to `(2C, ...)`, float32."""
 
     def apply(self, frame: Array) -> Array:
-        return split_sign(frame.astype(np.float32, copy=False))
+        return _split_sign(frame.astype(np.float32, copy=False), self._first_axis(frame))
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -141,17 +163,16 @@ class CenterSurround(Stage):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        center = real_number("center", self.center, above=0)
-        set_fields(
-            self, center=center, surround=real_number("surround", self.surround, above=center)
-        )
+        center = real_number("center", self.center, above=0, maximum=_WIDEST_BLUR)
+        surround = real_number("surround", self.surround, above=center, maximum=_WIDEST_BLUR)
+        set_fields(self, center=center, surround=surround)
 
     def apply(self, frame: Array) -> Array:
         planes = frame.astype(np.float32, order="C")
-        contrast = np.stack([_blur(p, self.center) - _blur(p, self.surround) for p in planes])
+        contrast = _blurred(planes, self.center) - _blurred(planes, self.surround)
         # Rounding leaves traces on flat ground, and the latency codes fire for any non-zero input.
         contrast[np.abs(contrast) <= 1e-6 * np.abs(planes)] = 0
-        return split_sign(contrast)
+        return _split_sign(contrast, -3)
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -160,13 +181,14 @@ class CenterSurround(Stage):
         return FrameSpace(0, high - low, (2 * channels, height, width))
 
 
-def split_sign(values: Array) -> Array:
-    """max(x, 0) and then max(-x, 0), joined on the first axis."""
-    parts = np.concatenate([values, -values])
+def _split_sign(values: Array, axis: int) -> Array:
+    """max(x, 0) and then max(-x, 0), joined on `axis`."""
+    parts = np.concatenate([values, -values], axis)
     np.maximum(parts, 0, out=parts)
     return parts
 
 
-def _blur(plane: Array, sigma: float) -> Array:
+def _blurred(planes: Array, sigma: float) -> Array:
     side = 2 * int(4 * sigma + 0.5) + 1
-    return cv2.GaussianBlur(plane, (side, side), sigma, borderType=cv2.BORDER_REPLICATE)
+    options: Any = {"ksize": (side, side), "sigmaX": sigma, "borderType": cv2.BORDER_REPLICATE}
+    return by_planes(partial(cv2.GaussianBlur, **options), planes)

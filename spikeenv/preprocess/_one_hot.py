@@ -1,6 +1,6 @@
 """The stage that gives each whole number a unit of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -8,8 +8,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.describe import ADDED_LATER
 from spikeenv._core.spaces import BINARY, FrameSpace, as_box, bounds_of, require_box
-from spikeenv.encoders._arguments import set_fields, whole_number
+from spikeenv.encoders._arguments import flag, set_fields, whole_number
 from spikeenv.preprocess._stage import Stage
 
 
@@ -24,19 +25,25 @@ class _Units(NamedTuple):
 class OneHot(Stage):
     """Each whole number as `n` units, one lit: `(L,)` to `(L*n,)`, `(C, H, W)` to `(C*n, H, W)`.
 
-    The values are 0 to n - 1. Without `n` they are the declared ones, element by element.
+    The values are the n from `low` on. Without `n` they are the declared ones, element by element.
+    Any other is refused, or with `clip` lights the unit that is nearest to it.
 
     >>> OneHot(3)([2, 0])
     array([0., 0., 1., 1., 0., 0.], dtype=float32)
     """
 
     n: int | None = None
+    low: int = field(default=0, kw_only=True, metadata=ADDED_LATER)
+    clip: bool = field(default=False, kw_only=True, metadata=ADDED_LATER)
     _units: ClassVar[_Units | None] = None  # set by `bind`
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        set_fields(self, low=whole_number("low", self.low, -(2**62)), clip=flag("clip", self.clip))
         if self.n is not None:
             set_fields(self, n=whole_number("n", self.n, 1))
+        elif self.low or self.clip:
+            raise ValueError("OneHot's low and clip go with a number of units. Give n too.")
 
     def __call__(self, frame: Any) -> Array:
         if self.n is None and self._units is None:
@@ -51,7 +58,7 @@ class OneHot(Stage):
     def _units_for(self, box: Box) -> _Units:
         rows = box.shape[0]
         if self.n is not None:
-            starts, stops = np.zeros(rows, int), np.full(rows, self.n)
+            starts, stops = np.full(rows, self.low), np.full(rows, self.low + self.n)
         else:
             low, high = (np.broadcast_to(b, box.shape).reshape(rows, -1) for b in bounds_of(box))
             if np.issubdtype(box.dtype, np.floating) or (high - low).max() >= 2**20:
@@ -60,12 +67,15 @@ class OneHot(Stage):
                     "Give it n, or use Population for real values."
                 )
             starts, stops = low.min(1).astype(int), high.max(1).astype(int) + 1
+        self._check_output_size(box.shape[1:], int((stops - starts).sum()))
         values = np.concatenate([np.arange(*ends) for ends in zip(starts, stops, strict=True)])
         along_channels = values.reshape(-1, *[1] * (len(box.shape) - 1))
         return _Units(np.arange(rows).repeat(stops - starts), along_channels)
 
     def apply(self, frame: Array) -> Array:
         watched, values = self._units or self._units_for(self._space_of_unbound(frame, "n"))
+        if self.clip and self.n:
+            frame = np.rint(frame, dtype=np.float64).clip(self.low, self.low + self.n - 1)
         lit: Array = frame.take(watched, -values.ndim) == values
         if np.count_nonzero(lit) != frame.size:
             raise ValueError(

@@ -15,6 +15,8 @@ from spikeenv.encoders._arguments import real_number, set_fields, whole_number
 from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._stage import Stage
 
+_FAR = 2**12  # spans; from here on float32 is off by half a thousandth of one
+
 
 def _frozen(values: Any) -> Any:
     """A number, or nested tuples of them, so that the stage stays comparable and hashable."""
@@ -26,6 +28,7 @@ class _Ranged:
 
     low: Any
     high: Any
+    _has_declared_range = False  # set by `bind`
 
     def _check_range(self) -> None:
         for name in ("low", "high"):
@@ -69,7 +72,10 @@ class _Ranged:
 
     def _no_range_error(self) -> ValueError:
         name = type(self).__name__
-        return ValueError(f"{name}'s input declares no finite range. Give {name} a low and a high.")
+        return ValueError(
+            f"{name}'s input declares no finite range. Give {name} a low and a high, or find them "
+            "from play with preprocess=spikeenv.fit_stages(env)."
+        )
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Rescale(Stage, _Ranged):
 
     low: ArrayLike | None = None
     high: ArrayLike | None = None
-    _terms: ClassVar[tuple[Array, int] | None] = None  # set by `bind`
+    _terms: ClassVar[tuple[Array | None, Array, int] | None] = None  # set by `bind`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,16 +103,21 @@ class Rescale(Stage, _Ranged):
         low, high = self._range_for(box)
         if not np.isfinite(high - low).any():
             raise self._no_range_error()
-        bound = self._with(low=low, high=high, _terms=_terms(low, high, box.shape))
+        # float32 cannot tell the values of a narrow range apart if it lies far from 0.
+        origin = np.where(np.abs(low) > _FAR * (high - low), low, 0)
+        terms = (origin if origin.any() else None, *_terms(low - origin, high - origin, box.shape))
+        bound = self._with(low=low, high=high, _terms=terms, _has_declared_range=self.high is None)
         bound._check_range()
         return bound
 
     def apply(self, frame: Array) -> Array:
         terms = self._terms or self.bind(self._space_of_unbound(frame, "low", "high"))._terms
         assert terms is not None
+        origin, columns, run = terms
+        frame = frame if origin is None else frame - origin
         if frame.dtype.char not in "Bf":
             frame = frame.astype(np.float32)
-        return _rescaled(np.ascontiguousarray(frame), *terms)
+        return _rescaled(np.ascontiguousarray(frame), columns, run)
 
     def output_space(self, space: Space[Any]) -> Box:
         box, bound = require_box(self, space), self.bind(space)
@@ -181,12 +192,13 @@ class Population(Stage, _Ranged):
         low, high = self._range_for(box)
         if not np.isfinite(high - low).all():
             raise self._no_range_error()
+        self._check_output_size(box.shape, self.n)
         # One range for each element of a vector or channel of an image.
         rows = [
             np.broadcast_to(bound, box.shape).reshape(box.shape[0], -1) for bound in (low, high)
         ]
         low, high = rows[0].min(1), rows[1].max(1)
-        bound = self._with(low=low, high=high)
+        bound = self._with(low=low, high=high, _has_declared_range=self.high is None)
         bound._check_range()
         sigma = (high - low) / (self.n - 1) if self.sigma is None else np.full_like(low, self.sigma)
         centres = np.linspace(low, high, self.n, axis=1).copy()

@@ -1,7 +1,9 @@
 """The base class of preprocessing stages."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,8 +12,15 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.spaces import dtype_space, is_binary, looks_channels_last, stacks_on_first_axis
-from spikeenv.encoders._arguments import set_fields, whole_number
+from spikeenv._core.spaces import (
+    dtype_space,
+    is_binary,
+    is_built_in,
+    looks_channels_last,
+    stacks_on_first_axis,
+)
+from spikeenv.encoders._arguments import is_list, set_fields, whole_number
+from spikeenv.encoders._limits import check_size
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Stage(ABC):
 
     def __post_init__(self) -> None:
         if self.input_shape is not None:
-            if not isinstance(self.input_shape, tuple | list):
+            if not is_list(self.input_shape):
                 raise TypeError(f"input_shape must be a tuple of sizes, got {self.input_shape!r}.")
             sizes = tuple(whole_number("input_shape", size, 1) for size in self.input_shape)
             set_fields(self, input_shape=sizes)
@@ -73,17 +82,31 @@ class Stage(ABC):
 
     @abstractmethod
     def apply(self, frame: Any) -> Array:
-        """The output for a frame of the space that this stage was bound to. Leaves it as it is."""
+        """The output for a frame of the space that this stage was bound to. Leaves it as it is.
+
+        A built-in stage also takes any leading axes before the frame's own.
+        """
 
     @abstractmethod
     def output_space(self, space: Space[Any]) -> Box:
         """The space of the outputs for inputs from `space`; a ValueError if it does not fit."""
+
+    def _apply_to_batch(self, frames: Any, count: int) -> Array:
+        """The outputs `(count, ...)`. Only a built-in `apply` is known to take leading axes."""
+        return self.apply(frames) if is_built_in(self) else self._apply_to_each(frames)
+
+    def _apply_to_each(self, frames: Iterable[Any]) -> Array:
+        return np.array([np.array(self.apply(frame)) for frame in frames])  # it may reuse a buffer
 
     def _with(self, **values: object) -> Self:
         """A copy with these attributes, of the same class whatever its constructor takes."""
         twin = copy.copy(self)
         set_fields(twin, **values)
         return twin
+
+    def _check_output_size(self, shape: tuple[int, ...], units: int = 1) -> None:
+        factors = {"values": math.prod(shape), "units a value": units}
+        check_size(f"One frame from {type(self).__name__}", factors, 4)
 
     def _space_of_unbound(self, frame: Array, *needed: str) -> Box:
         """For `apply` without `bind`, which is right only if the `needed` arguments were given."""

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from spikeenv import GymEnvironment, preprocess
 from spikeenv._core.describe import ADDED_LATER, describe, differences
 from spikeenv.preprocess import (
+    Axes,
     Binarize,
     CenterSurround,
     Crop,
@@ -26,6 +27,7 @@ from tests.fakes import Sampled
 
 METHODS = ["area", "bilinear", "bicubic", "nearest", "stride", "max"]
 FOR_IMAGES = [
+    Axes("HWC"),
     Crop(2, 10, 1, 7),
     Mask(0, 3, value=1),
     *(Grayscale(method) for method in ("rec601", "rec709", "mean")),
@@ -86,10 +88,20 @@ def test_a_bound_stage_keeps_its_promises(stage, space):
 
 
 @every_case
+def test_leading_axes_give_each_frame_its_own_output(stage, space):
+    bound, frames = stage.bind(space), np.array(frames_of(space))
+    each = np.array([bound.apply(frame) for frame in frames])
+    assert np.array_equal(bound.apply(frames), each)
+    in_pairs = bound.apply(frames.reshape(2, 2, *space.shape))
+    assert np.array_equal(in_pairs, each.reshape(2, 2, *each.shape[1:]))
+
+
+@every_case
 def test_an_env_gives_what_the_bound_stage_does(stage, space):
     env = GymEnvironment(Sampled(space), preprocess=stage, keep_raw=True)
     info = env.reset(seed=0)[1]
     assert np.array_equal(info["gym_obs"], np.float32(stage.bind(space).apply(info["raw_obs"])))
+    assert np.array_equal(env.process([info["raw_obs"]])[0], info["gym_obs"])
 
 
 @pytest.mark.parametrize("stage", [*FOR_IMAGES, *FOR_ANY, OneHot(4)], ids=repr)

@@ -20,7 +20,7 @@ from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.dataset import Recording
 from spikeenv._spikes.layouts import as_numbers
-from spikeenv.encoders._arguments import did_you_mean
+from spikeenv.encoders._arguments import did_you_mean, is_list
 from spikeenv.encoders._limits import check_size
 
 # Long games are cut short to give the probe ten episodes, but not before play has got going.
@@ -172,7 +172,7 @@ def open_sources(
 
 def _variants(pipelines: Any, shared: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each pipeline's name and env options."""
-    if isinstance(pipelines, list | tuple) and all(isinstance(p, str) for p in pipelines):
+    if is_list(pipelines) and all(isinstance(p, str) for p in pipelines):
         pipelines = {preset: preset for preset in pipelines}
     if pipelines is not None and not (isinstance(pipelines, Mapping) and pipelines):
         raise TypeError(

@@ -14,6 +14,7 @@ from gymnasium.vector.utils import batch_space
 from spikeenv._core.aliases import Array, Info
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
+from spikeenv._envs.alarm import Alarm, name_the_place
 from spikeenv._envs.batch import arguments
 from spikeenv._envs.batch.group import Plan
 from spikeenv._envs.batch.infos import objects
@@ -108,6 +109,8 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         check_batch_size(self.codec, count)
         self._write_spikes = env_writer(self.codec, count, recycle=True)
         self._everywhere = np.ones(count, bool)
+        self._pipeline, self._frame_options = self._rows.pipeline, env_options.frame_options
+        self._alarm = Alarm(self.codec, self._pipeline.parts)
         self.single_observation_space = spike_space(self.codec, None)
         self.observation_space = spike_space(self.codec, count)
         self.single_action_space = first.action_space
@@ -136,7 +139,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         seeds = arguments.seeds_for(seed, self.num_envs)
         if not mask.all() and not self._started:
             raise ResetNeeded("Call reset() with no reset_mask first: every row needs a reset.")
-        self._rows.check_mask(mask)
+        self._rows.check_reset(mask, seeds)
         info = self._move(self._rows.reset, mask, seeds, options)
         if mask.all() and seeds and seeds[0] is not None:
             super().reset(seed=seeds[0])
@@ -188,7 +191,14 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         for key in ("gym_obs", "delta_obs", "spike_key"):
             self._add_column(info, key, table[key].copy())
         self._add_column(info, "first", row_tensor(table["first"], self.codec.device))
-        return self._write_spikes(info["delta_obs"], info["spike_key"])
+        try:
+            spikes = self._write_spikes(info["delta_obs"], info["spike_key"])
+        except ValueError as error:
+            name_the_place(error, table["delta_obs"], self._pipeline.parts, self.codec, True)
+            raise
+        if self._alarm.is_on:
+            self._alarm.see(spikes, self._rows.watch_report())
+        return spikes
 
     def _add_column(self, info: Info, key: str, column: object) -> None:
         info[key], info[f"_{key}"] = column, self._everywhere.copy()
@@ -270,7 +280,7 @@ def _own_rows(
     if not workers:
         return SerialRows([first, *(plan.build() for plan in plans[1:])], layout, autoreset)
     first.close()
-    return WorkerRows(plans, layout, autoreset, workers, timeout, start_method)
+    return WorkerRows(plans, first.pipeline, layout, autoreset, workers, timeout, start_method)
 
 
 def _plain(entry: Array) -> Any:

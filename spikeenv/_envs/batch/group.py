@@ -1,5 +1,6 @@
 """The rows that one process plays. Imports no torch."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from ctypes import c_int64
@@ -7,17 +8,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from spikeenv._core.aliases import Env, Info
+from spikeenv._core.nested import exactly_equal, stacked
 from spikeenv._envs.batch.rows import Summary
-from spikeenv._envs.batch.table import OUTCOME_KEYS, Table
-from spikeenv._frames.observe import OBSERVATION_KEYS, ObserveFrames
+from spikeenv._envs.batch.table import Table
+from spikeenv._frames.observe import ObserveFrames
 from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.saving import restore_stack, save_stack
 from spikeenv._frames.stack import stack_wrappers
+from spikeenv._frames.watch import Report, Watch
 
 IDLE = -1
+_LARGEST_STACKED = 2**12  # values; stacking larger observations costs more than the calls it saves
 
 
 @dataclass(frozen=True)
@@ -46,14 +52,23 @@ class RowGroup:
             raise ValueError("Several rows got the same env. The function must make a new one.")
         self._envs, self._table = envs, table
         self._busy = c_int64(IDLE) if busy is None else busy
+        self._pipeline = _shared_pipeline(list(envs.values()))
+        self._without_frames: list[int] = []  # rows that have moved in this call
+        for env in envs.values():
+            env.leaves_frames_to_batch = self._pipeline is not None
+        if 0 in envs:
+            envs[0].watch = Watch(envs[0].pipeline)
 
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Call one of the methods below for each row in `arguments`, and give their results."""
         results, function, busy = {}, getattr(self, method), self._busy
+        self._without_frames = []
         try:
             for row, own in arguments.items():
                 busy.value = row
                 results[row] = function(row, *own)
+            if self._without_frames:
+                self._make_frames(self._without_frames)
         except Exception as error:
             error.add_note(f"Raised by row {busy.value} of the batch.")
             raise
@@ -74,6 +89,8 @@ class RowGroup:
             return self.reset(row)
         _, reward, terminated, truncated, info = self._envs[row].step(action)
         if reset_at_end and (terminated or truncated):
+            if self._pipeline is not None:
+                info |= self._envs[row].latest()
             raw_reward, info = (
                 info["raw_reward"],
                 {**self._envs[row].reset()[1], "final_info": info},
@@ -81,6 +98,10 @@ class RowGroup:
         else:
             raw_reward = info.pop("raw_reward")
         return self._enter(row, info, (reward, raw_reward, terminated, truncated))
+
+    def watch_report(self, row: int) -> Report | None:
+        watch = self._envs[row].watch
+        return watch.report if watch else None
 
     def render(self, row: int) -> Any:
         return self._envs[row].render()
@@ -93,15 +114,47 @@ class RowGroup:
 
     def _enter(self, row: int, info: Info, outcome: tuple[Any, ...] = (0, 0, False, False)) -> Info:
         """Move what belongs in the table there, and give the rest of `info`."""
-        table = self._table
-        for key in OBSERVATION_KEYS:
-            table[key][row] = info.pop(key)
-        for key, value in zip(OUTCOME_KEYS, outcome, strict=True):
-            table[key][row] = value
+        table, frame, output = self._table, info.pop("gym_obs"), info.pop("delta_obs")
+        if frame is None:
+            self._without_frames.append(row)
+        else:
+            table["gym_obs"][row], table["delta_obs"][row] = frame, output
+        table["spike_key"][row], table["first"][row] = info.pop("spike_key"), info.pop("first")
+        table["reward"][row], table["raw_reward"][row] = outcome[:2]
+        table["terminated"][row], table["truncated"][row] = outcome[2:]
         return info
+
+    def _make_frames(self, rows: list[int]) -> None:
+        """Preprocess these rows' observations together, in a few calls for all."""
+        assert self._pipeline is not None
+        table, readings = self._table, [self._envs[row].reading for row in rows]
+        try:
+            frames = self._pipeline.apply_to_batch(
+                stacked(self._pipeline.input_space, readings), len(rows)
+            )
+        except Exception:
+            frames = np.empty_like(table["gym_obs"][rows])
+            for place, row in enumerate(rows):  # so that the error is that of a single env
+                self._busy.value = row
+                frames[place] = self._pipeline.apply(readings[place])
+        table["gym_obs"][rows] = table["delta_obs"][rows] = frames
 
     def close(self) -> None:
         """Close every env, even if one raises."""
         with ExitStack() as stack:
             for env in self._envs.values():
                 stack.callback(env.close)
+
+
+def _shared_pipeline(envs: list[ObserveFrames]) -> Pipeline | None:
+    """The one pipeline that all `envs` have, if it can take their observations as a batch."""
+    pipeline = envs[0].pipeline
+    space, task = pipeline.context.space, pipeline.context.task
+    is_cheap = math.prod(space.shape or ()) <= _LARGEST_STACKED and pipeline.source is None
+    if not (is_cheap and pipeline.is_built_in and envs[0].temporal is None):
+        return None
+    contexts = (env.pipeline.context for env in envs[1:])
+    alike = all(
+        not own.game and own.task == task and exactly_equal(own.space, space) for own in contexts
+    )
+    return pipeline if alike else None

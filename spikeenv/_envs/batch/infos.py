@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikeenv._core.aliases import Array, Info
+from spikeenv._core.host import on_host
 
 
 def merged(infos: Mapping[int, Info], rows: int) -> Info:
@@ -18,7 +19,8 @@ def merged(infos: Mapping[int, Info], rows: int) -> Info:
     result: Info = {}
     for key in dict.fromkeys(chain.from_iterable(infos.values())):
         column = {row: info[key] for row, info in infos.items() if key in info}
-        mask = np.array([row in column for row in range(rows)])
+        mask = np.zeros(rows, bool)
+        mask[list(column)] = True
         result[key], result[f"_{key}"] = _column(column, rows), mask
     return result
 
@@ -55,12 +57,13 @@ def only_rows(info: Info, rows: Array) -> Info:
     for key, column in info.items():
         if key.startswith("_") and key[1:] in info:
             continue
-        mask = rows & info.get(f"_{key}", True)
+        mask = rows & on_host(info.get(f"_{key}", True))
         if mask.any():
             if isinstance(column, dict):
                 column = only_rows(column, mask)
             else:
-                column = np.array(column)
-                column[~mask] = None if column.dtype == object else 0
+                column = np.array(on_host(column))
+                if column.shape[:1] == mask.shape:  # some envs also log figures of the whole batch
+                    column[~mask] = None if column.dtype == object else 0
             result[key], result[f"_{key}"] = column, mask
     return result

@@ -21,6 +21,7 @@ from spikeenv._envs.batch.group import IDLE, Plan
 from spikeenv._envs.batch.own import OwnRows
 from spikeenv._envs.batch.table import TableLayout
 from spikeenv._envs.batch.worker import Assignment, Failure, serve
+from spikeenv._frames.pipeline import Pipeline
 
 # Starting a worker and replaying a saved episode take longer than any step.
 _SLOW_METHODS, _SLOW_TIMEOUT = ("summary", "restore"), 120.0
@@ -77,13 +78,14 @@ class WorkerRows(OwnRows):
     def __init__(
         self,
         plans: Sequence[Plan],
+        pipeline: Pipeline,
         layout: TableLayout,
         autoreset: str,
         workers: int,
         timeout: float,
         start_method: str | None,
     ) -> None:
-        super().__init__(len(plans), autoreset)
+        super().__init__(len(plans), pipeline, autoreset)
         context = multiprocessing.get_context(start_method)
         self._timeout = timeout
         self._workers: list[_Worker] = []

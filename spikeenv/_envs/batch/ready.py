@@ -7,16 +7,18 @@ from typing import Any, NoReturn
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from spikeenv._core.aliases import Array, Info
+from spikeenv._core.nested import rows_of, stacked
 from spikeenv._envs.batch.infos import merged, only_rows
 from spikeenv._envs.batch.rows import Rows, Summary
 from spikeenv._envs.batch.table import OUTCOME_KEYS, Table, TableLayout
+from spikeenv._frames.conform import as_arrays, as_tensors, holds_tensors
 from spikeenv._frames.observe import KEY_COUNT, OBSERVATION_KEYS, first_key
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import Context
 from spikeenv._frames.stack import task_of
+from spikeenv._frames.watch import Report, Watch
 
 _FINAL = ("final_obs", "final_info")
 
@@ -55,13 +57,16 @@ class ReadyRows(Rows):
         context = Context(
             vector.single_observation_space, task=task_of(inner) if unwrapped else None
         )
-        self._pipeline = options.pipeline(context, (0, 0), need_unit)
-        self._frame_space = frames = options.frame_space(self._pipeline.space)
+        self.pipeline = options.pipeline(context, need_unit)
+        self._frame_space = frames = options.frame_space(self.pipeline.space)
         self._clip_rewards, self._keep_raw = options.clips_rewards(is_atari), options.keep_raw
         count = vector.num_envs
-        self._runners = [options.temporal_runner(frames) for _ in range(count)]
+        runners = (options.temporal_runner(frames) for _ in range(count))
+        self._runners = [runner for runner in runners if runner is not None]
+        self._watch, self._uses_tensors = Watch(self.pipeline), False
+        self._everywhere, self._numbers = np.ones(count, bool), np.arange(count)
         self._next_keys = np.random.default_rng().integers(KEY_COUNT, size=count)
-        self._layout = TableLayout(count, self._pipeline.space.shape, frames.shape)
+        self._layout = TableLayout(count, self.pipeline.space.shape, frames.shape)
         self.table = self._layout.table_in(self._layout.allocate())
 
     def refuse_other(self, asked: Info) -> None:
@@ -76,10 +81,20 @@ class ReadyRows(Rows):
 
     def summaries(self) -> list[Summary]:
         vector = self.vector
-        spaces = (self._frame_space, self._pipeline.space.shape, vector.single_action_space)
+        spaces = (self._frame_space, self.pipeline.space.shape, vector.single_action_space)
         return [Summary(*spaces, None, dict(vector.metadata), vector.render_mode, {})]
 
-    def check_mask(self, mask: Array) -> None:
+    def check_reset(self, mask: Array, seeds: Sequence[int | None] | None) -> None:
+        seed, base = self._as_taken(seeds, mask), self.vector.unwrapped
+        if isinstance(seed, list) and type(base).__module__.startswith("gymnasium.envs."):
+            raise ValueError(
+                f"{type(base).__name__} has one generator for all rows, so it takes one seed. Give "
+                "one number, or give BatchedEnvironment the id."
+            )
+        if self._is_ale and seeds and max(seed or 0 for seed in seeds) >= 2**31:
+            raise ValueError(
+                "ALE's vector env takes seeds below 2**31, in every row. Give a lower one."
+            )
         heeds_masks = SyncVectorEnv | AsyncVectorEnv | AtariVectorEnv
         if mask.any() and not mask.all() and not isinstance(self.vector.unwrapped, heeds_masks):
             raise ValueError(
@@ -91,20 +106,24 @@ class ReadyRows(Rows):
         if not mask.any():
             return {}
         options = options if mask.all() else {**options, "reset_mask": mask.copy()}
-        seeds = (
-            [s if picked else None for s, picked in zip(seeds, mask, strict=True)] if seeds else []
-        )
         batch, info = self.vector.reset(seed=self._as_taken(seeds, mask), options=options or None)
-        for row, seed in enumerate(seeds):
-            if seed is not None:
+        self._uses_tensors = holds_tensors(batch)
+        batch = as_arrays(batch) if self._uses_tensors else batch
+        for row, seed in enumerate(seeds or ()):
+            if seed is not None and mask[row]:
                 self._next_keys[row] = first_key(seed)
                 self.vector.single_action_space.seed(seed)
         for key in OUTCOME_KEYS:
             self.table[key][mask] = 0
-        return only_rows(info, mask) | self._observe(self._listed(batch), mask, mask, self.table)
+        if mask.all():
+            return only_rows(info, mask) | self._observe(batch, slice(None), mask, self.table)
+        rows = np.flatnonzero(mask)
+        own = rows_of(self.pipeline.input_space, batch, rows)
+        return only_rows(info, mask) | self._observe(own, rows, mask, self.table)
 
-    def _as_taken(self, seeds: Sequence[int | None], mask: Array) -> Any:
+    def _as_taken(self, seeds: Sequence[int | None] | None, mask: Array) -> Any:
         """`seeds` in a form that the vector env takes."""
+        seeds = [seed if mask[row] else None for row, seed in enumerate(seeds or ())]
         if all(seed is None for seed in seeds):
             return None
         if seeds[0] is not None and seeds == list(range(seeds[0], seeds[0] + len(seeds))):
@@ -114,53 +133,78 @@ class ReadyRows(Rows):
         return seeds
 
     def step(self, actions: Any, ended: Array) -> Info:
-        space, table = self.vector.single_action_space, self.table
-        empty: Any = create_empty_array(space, len(actions))
-        batch, rewards, terminated, truncated, own = self.vector.step(
-            concatenate(space, actions, empty)
+        if self._uses_tensors:
+            *result, own = self.vector.step(as_tensors(actions))
+            batch, rewards, terminated, truncated = map(as_arrays, result)
+        else:
+            batch, rewards, terminated, truncated, own = self.vector.step(actions)
+        table, rewards = self.table, np.asarray(rewards).reshape(-1)
+        outcome = (
+            np.sign(rewards) if self._clip_rewards else rewards,
+            rewards,
+            terminated,
+            truncated,
         )
-        table["raw_reward"][:], table["terminated"][:] = rewards, terminated
-        table["reward"][:] = np.sign(rewards) if self._clip_rewards else rewards
-        table["truncated"][:], everywhere = truncated, np.ones(len(ended), bool)
-        info = only_rows({k: v for k, v in own.items() if k.lstrip("_") not in _FINAL}, everywhere)
+        for key, column in zip(OUTCOME_KEYS, outcome, strict=True):
+            table[key][:] = column
+        shown = {key: column for key, column in own.items() if key.lstrip("_") not in _FINAL}
+        info = only_rows(shown, self._everywhere)
         if self.autoreset == "same_step":
             ended = table["terminated"] | table["truncated"]
             if ended.any():
                 final = only_rows(own.get("final_info", info), ended) | self._final(own, ended)
                 info |= {"final_info": final, "_final_info": ended.copy()}
-        else:
+        elif np.count_nonzero(ended):
             for key in OUTCOME_KEYS:
                 table[key][ended] = 0
-        return info | self._observe(self._listed(batch), everywhere, ended, table)
+        return info | self._observe(batch, slice(None), ended, table)
 
     def _final(self, info: Info, ended: Array) -> Info:
         """The frames, keys and rewards with which the `ended` rows' episodes closed."""
+        rows, space, last = (
+            np.flatnonzero(ended),
+            self.pipeline.input_space,
+            as_arrays(info["final_obs"]),
+        )
+        if getattr(last, "dtype", None) == np.dtype(object):  # an observation a row, or None
+            last = stacked(
+                space,
+                list(map(as_arrays, last[rows])) if self._uses_tensors else last[rows].tolist(),
+            )
+        else:
+            last = rows_of(space, last, rows)
         final = self._layout.table_in(self._layout.allocate())
-        raw = self._observe(info["final_obs"], ended, np.zeros_like(ended), final)
-        final["raw_reward"][ended] = self.table["raw_reward"][ended]
-        return (
-            only_rows({key: final[key] for key in (*OBSERVATION_KEYS, "raw_reward")}, ended) | raw
+        raw = self._observe(last, rows, np.zeros_like(ended), final)
+        final["raw_reward"][rows] = self.table["raw_reward"][rows]
+        columns = {key: final[key] for key in (*OBSERVATION_KEYS, "raw_reward")}
+        return only_rows(columns, ended) | raw
+
+    def _observe(self, batch: Any, rows: slice | Array, first: Array, table: Table) -> Info:
+        """Write the frames and keys of `rows`, from their observations. Gives any `raw_obs`."""
+        numbers, space = self._numbers[rows], self.pipeline.input_space
+        frames = outputs = self.pipeline.apply_to_batch(batch, len(numbers), numbers)
+        if self._watch.report is None and numbers[0] == 0:
+            self._watch.see(rows_of(space, batch, 0), None)
+        if self._runners:
+            # A copy, so that a frame which a stage keeps does not hold its whole batch.
+            moves = zip(numbers.tolist(), map(np.copy, frames), strict=True)
+            outputs = np.array(
+                [self._runners[row].advance(frame, first[row]) for row, frame in moves]
+            )
+        table["gym_obs"][rows], table["delta_obs"][rows] = frames, outputs
+        table["first"][rows], table["spike_key"][rows] = first[rows], self._next_keys[rows]
+        self._next_keys[rows] = (self._next_keys[rows] + 1) & (KEY_COUNT - 1)
+        if not self._keep_raw:
+            return {}
+        if isinstance(batch, np.ndarray) and isinstance(rows, slice):
+            return only_rows({"raw_obs": batch}, self._everywhere)
+        each = (copy.deepcopy(rows_of(space, batch, place)) for place in range(len(numbers)))
+        return merged(
+            {row: {"raw_obs": own} for row, own in zip(numbers, each, strict=True)}, len(first)
         )
 
-    def _listed(self, batch: Any) -> list[Any]:
-        return list(iterate(self.vector.observation_space, batch))
-
-    def _observe(self, observations: Any, mask: Array, first: Array, table: Table) -> Info:
-        """Write the frames and keys of the rows in `mask`. Gives their `raw_obs`, if it is kept."""
-        rows = np.flatnonzero(mask).tolist()
-        for row in rows:
-            try:
-                frame = output = self._pipeline.apply(observations[row])
-                if (runner := self._runners[row]) is not None:
-                    output = runner.advance(frame, bool(first[row]))
-            except Exception as error:
-                error.add_note(f"Raised by row {row} of the batch.")
-                raise
-            table["gym_obs"][row], table["delta_obs"][row] = frame, output
-        table["spike_key"][mask], table["first"][mask] = self._next_keys[mask], first[mask]
-        self._next_keys = (self._next_keys + mask) & (KEY_COUNT - 1)
-        raw = {row: {"raw_obs": copy.deepcopy(observations[row])} for row in rows if self._keep_raw}
-        return merged(raw, len(mask))
+    def watch_report(self) -> Report | None:
+        return self._watch.report
 
     def render(self) -> tuple[Any, ...] | None:
         return self.vector.render()

@@ -8,6 +8,8 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array, Info
 from spikeenv._envs.batch.table import Table
+from spikeenv._frames.pipeline import Pipeline
+from spikeenv._frames.watch import Report
 
 
 class Summary(NamedTuple):
@@ -31,6 +33,7 @@ class Rows(Protocol):
 
     table: Table
     autoreset: str
+    pipeline: Pipeline  # that of the first row
 
     def summaries(self) -> list[Summary]:
         """Each row's summary, or one for all."""
@@ -39,10 +42,13 @@ class Rows(Protocol):
         """Reset the rows in `mask`, `(B,)`. `seeds`, if given, has an entry for every row."""
 
     def step(self, actions: Any, ended: Array) -> Info:
-        """Play an action a row. The rows in `ended`, `(B,)`, are reset or held instead.
+        """Play Gymnasium's batch of actions. Rows in `ended`, `(B,)`, are reset or held instead.
 
         Under "same_step", `final_info` has the last info of each episode, with its frames and key.
         """
+
+    def watch_report(self) -> Report | None:
+        """That of the watch on the first row, once it has one."""
 
     def render(self) -> tuple[Any, ...] | None:
         """What each row renders."""
@@ -60,6 +66,6 @@ class Rows(Protocol):
         """Refuse if no call can work any more."""
         return
 
-    def check_mask(self, mask: Array) -> None:
-        """Refuse a `reset` of these rows that would not be heeded."""
+    def check_reset(self, mask: Array, seeds: Sequence[int | None] | None) -> None:
+        """Refuse a `reset` that would fail or go unheeded."""
         return

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any, NoReturn
 
 import gymnasium
@@ -28,14 +29,25 @@ _SETTINGS = (
     "max_num_frames_per_episode",
     "sound_obs",
 )
+_PRIVATE_NAMES = ("_action_set", "_ezpickle_kwargs", "_frameskip", "_game", "_get_info", "_get_obs")
 
 
 def atari_of(env: Env) -> AtariEnv | None:
     """The ALE env at the bottom of `env`, unless a subclass has changed how it plays."""
     base = env.unwrapped
-    if isinstance(base, AtariEnv) and type(base).step is AtariEnv.step:
-        return base
-    return None
+    if not isinstance(base, AtariEnv) or type(base).step is not AtariEnv.step:
+        return None
+    # Reading the game as a plain image env instead would silently give other frames.
+    missing = [name for name in _PRIVATE_NAMES if not hasattr(base, name)]
+    missing += [
+        name for name in _SETTINGS if name not in getattr(base, "_ezpickle_kwargs", _SETTINGS)
+    ]
+    if missing:
+        raise ImportError(
+            f"ale-py {version('ale-py')} has no {missing[0]}, which spikeenv needs to play Atari "
+            "games. Upgrade spikeenv, or run: pip install 'ale-py==0.12.*'"
+        )
+    return base
 
 
 def observations_are_wrapped(env: Env) -> bool:

@@ -1,0 +1,96 @@
+"""Dict and Tuple spaces, their values, and Gymnasium's batches of those values."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from spikeenv._core.aliases import Array
+
+Path: TypeAlias = tuple[Any, ...]  # the keys and indices that lead to a part
+
+ArraySpace: TypeAlias = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+class Part(NamedTuple):
+    """Where one part of an observation lies in a flat frame."""
+
+    path: Path
+    start: int
+    shape: tuple[int, ...]
+
+    @property
+    def stop(self) -> int:
+        return self.start + math.prod(self.shape)
+
+
+def children(space: Space[Any]) -> dict[Any, Space[Any]]:
+    """The parts of a Dict or Tuple by key or index; none for any other space."""
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
+
+
+def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
+    """Each innermost part with its path, in Gymnasium's order."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield path, space
+    for key, part in children(space).items():
+        yield from leaves(part, (*path, key))
+
+
+def part_at(value: Any, path: Path) -> Any:
+    """The part of an observation, or of a batch of them, that `path` leads to."""
+    for key in path:
+        value = value[key]
+    return value
+
+
+def part_name(path: Path) -> str:
+    """A part as a user would index it."""
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def joined(space: Space[Any], parts: Sequence[Any]) -> Any:
+    """The value of a Dict or Tuple `space` that has these parts."""
+    is_dict = isinstance(space, spaces.Dict)
+    return dict(zip(children(space), parts, strict=True)) if is_dict else tuple(parts)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `function` applied to all that is not a mapping or a plain tuple."""
+    if isinstance(value, Mapping):
+        return {key: map_leaves(function, part) for key, part in value.items()}
+    if type(value) is tuple:
+        return tuple(map_leaves(function, part) for part in value)
+    return function(value)
+
+
+def stacked(space: Space[Any], values: Sequence[Any]) -> Any:
+    """Values of `space` as one batch. Arrays keep the dtype that they came in."""
+    if parts := children(space):
+        return joined(
+            space, [stacked(s, [value[key] for value in values]) for key, s in parts.items()]
+        )
+    return np.array(values) if isinstance(space, ArraySpace) else tuple(values)
+
+
+def rows_of(space: Space[Any], batch: Any, index: int | slice | Array) -> Any:
+    """One value out of a batch, or some of its rows. A part that is None stays so."""
+    if batch is None:
+        return None
+    if parts := children(space):
+        return joined(space, [rows_of(part, batch[key], index) for key, part in parts.items()])
+    is_listed = isinstance(batch, tuple) and isinstance(index, np.ndarray)
+    return tuple(batch[row] for row in index) if is_listed else batch[index]  # type: ignore[union-attr]
+
+
+def exactly_equal(one: Space[Any], other: Space[Any]) -> bool:
+    """As `==`, which takes two Boxes whose bounds are merely close for the same."""
+    return one == other and all(
+        np.array_equal(getattr(a, bound, 0), getattr(b, bound, 0))
+        for (_, a), (_, b) in zip(leaves(one), leaves(other), strict=True)
+        for bound in ("low", "high")
+    )

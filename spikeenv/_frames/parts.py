@@ -1,0 +1,119 @@
+"""The parts of a Dict or Tuple: each with its own preprocessing, side by side in one flat frame."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from spikeenv._core.aliases import Array
+from spikeenv._core.nested import Part, children
+from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
+from spikeenv._frames.presets import Context
+from spikeenv.encoders._arguments import did_you_mean
+from spikeenv.preprocess import Binarize, Population, Rescale, Stage
+from spikeenv.preprocess._flatten import Flatten
+
+if TYPE_CHECKING:
+    from spikeenv._frames.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Parts(Stage):
+    """The frames of each part's own pipeline, flattened and joined: `(L,)`."""
+
+    pipelines: Mapping[Any, "Pipeline"]
+
+    def apply(self, frame: Any) -> Array:
+        return np.concatenate([p.apply(frame[key]).ravel() for key, p in self.pipelines.items()])
+
+    def _apply_to_batch(self, frames: Any, count: int) -> Array:
+        each = (p.apply_to_batch(frames[key], count) for key, p in self.pipelines.items())
+        return np.concatenate([part.reshape(count, -1) for part in each], 1)
+
+    def output_space(self, space: Space[Any]) -> Box:
+        boxes = [pipeline.space for pipeline in self.pipelines.values()]
+        low, high = (
+            np.concatenate([getattr(b, end).ravel() for b in boxes]) for end in ("low", "high")
+        )
+        each: list[Any] = [levels_of(box) for box in boxes]
+        levels = None if any(own is None for own in each) else np.unique(np.concatenate(each))
+        return FrameSpace(low, high, low.shape, levels=None if np.size(levels) > 256 else levels)  # type: ignore[arg-type]
+
+    def parts(self) -> list[Part]:
+        """Where each innermost part lies in the frame."""
+        found, start = [], 0
+        for key, pipeline in self.pipelines.items():
+            own = pipeline.parts or [Part((), 0, pipeline.space.shape)]
+            found += [Part((key, *part.path), start + part.start, part.shape) for part in own]
+            start += math.prod(pipeline.space.shape)
+        return found
+
+
+def chosen_parts(choice: Mapping[Any, Any], context: Context) -> dict[Any, tuple[Any, Context]]:
+    """The items and the context of each part that `choice` lists, in the space's own order."""
+    spaces = {} if context.laid_out else children(context.space)
+    if not spaces:
+        raise ValueError(
+            f"A dict in preprocess picks the parts of a Dict or Tuple, but its input is "
+            f"{context.space}. Give a list of stages, or put the dict first."
+        )
+    # JSON and YAML write a Tuple's indices as text.
+    keys = {str(key): key for key in spaces} | {key: key for key in spaces}
+    for key in choice.keys() - keys.keys():
+        hint = did_you_mean(key, map(str, spaces))
+        raise ValueError(f"The observation has no part {key!r}; it has {list(spaces)}.{hint}")
+    items = {keys[key]: own for key, own in choice.items()}
+    return {key: (items[key], Context(space)) for key, space in spaces.items() if key in items}
+
+
+def require_accepted(key: object, space: Box, accepted: Callable[[Box], bool]) -> None:
+    """Refuse a part by name if it is its range that the encoder or temporal stage would refuse."""
+    if not within_unit(space) and not accepted(space) and accepted(FrameSpace(0, 1, space.shape)):
+        low, high = value_range(space)
+        raise ValueError(
+            f"Frames in [0, 1] are needed, but preprocess[{key!r}] gives [{low:g}, {high:g}]. End "
+            "its list with Rescale(low, high), or give preprocess=spikeenv.fit_stages(env)."
+        )
+
+
+def parts_after(stages: Sequence[Stage]) -> list[Part]:
+    """Where the parts lie in what `stages` give; none if a stage mixes them."""
+    if not isinstance(stages[0], Parts | Flatten):
+        return []
+    parts = stages[0].parts()
+    for stage in stages[1:]:
+        if type(stage) is Population:
+            n = stage.n
+            parts = [
+                Part(path, start * n, (*shape[:-1], shape[-1] * n)) for path, start, shape in parts
+            ]
+        elif type(stage) not in (Rescale, Binarize):
+            return []
+    return parts
+
+
+def split(parts: Sequence[Part], values: Any) -> dict[Any, Any]:
+    """Views of each part in an array or tensor `(..., L)`, nested as the observation is.
+
+    Where a temporal stage has put k frames side by side, they get an axis of size k.
+    """
+    size = parts[-1].stop
+    if not getattr(values, "ndim", 0) or values.shape[-1] % size:
+        raise ValueError(
+            f"split needs this env's spikes or frames, whose last axis holds {size} values, got "
+            f"{getattr(values, 'shape', type(values).__name__)}."
+        )
+    if values.shape[-1] != size:
+        values = values.reshape(*values.shape[:-1], values.shape[-1] // size, size)
+    nested: dict[Any, Any] = {}
+    for path, start, shape in parts:
+        owner = nested
+        for key in path[:-1]:
+            owner = owner.setdefault(key, {})
+        flat = values[..., start : start + math.prod(shape)]
+        owner[path[-1]] = flat.reshape(*flat.shape[:-1], *shape)
+    return nested

@@ -1,0 +1,80 @@
+"""Gives stored observations the path that live ones take."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spikeenv._core.aliases import Array
+from spikeenv._core.host import on_host
+from spikeenv._core.nested import children, joined, part_at, part_name, rows_of, stacked
+from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.pipeline import Pipeline
+from spikeenv.encoders._limits import check_size
+
+_VALUES_AT_ONCE = 2**22  # bounds what the stages hold between them
+
+
+def process(pipeline: Pipeline, options: FrameOptions, observations: Any, first: Any) -> Array:
+    """The frames at the cut, `(N, ...)`, for N raw observations in a row."""
+    batch, count = _as_batch(pipeline, observations)
+    begins = np.zeros(count, bool) if first is None else np.array(on_host(first))
+    if begins.shape != (count,) or not np.isin(begins, (0, 1)).all():
+        raise ValueError(
+            f"first must be {count} booleans, True where an episode begins, got {begins.dtype} of "
+            f"shape {begins.shape}."
+        )
+    space = options.frame_space(pipeline.space)
+    check_size("The frames", {"observations": count, "values": math.prod(space.shape)}, 4)
+    frames, runner = np.empty((count, *space.shape), np.float32), options.temporal_runner(space)
+    widest = max(math.prod(pipeline.space.shape), math.prod(pipeline.input_space.shape or ()))
+    for start in range(0, count, at_once := max(1, _VALUES_AT_ONCE // widest)):
+        rows = slice(start, min(start + at_once, count))
+        readings = rows_of(pipeline.input_space, batch, rows)
+        preprocessed = pipeline.apply_to_batch(readings, rows.stop - start, range(start, rows.stop))
+        if runner is None:
+            frames[rows] = preprocessed
+            continue
+        for row, frame in enumerate(preprocessed, start):
+            frames[row] = runner.advance(frame, not row or bool(begins[row]))
+    return frames
+
+
+def _as_batch(pipeline: Pipeline, observations: Any) -> tuple[Any, int]:
+    """What the pipeline would have read, as Gymnasium's batch, and its length."""
+    space = pipeline.context.space
+    shapes = {"rgb": (*pipeline.context.screen, 3), "ram": (128,), None: space.shape}
+    if shapes.get(pipeline.source, ()) != space.shape:
+        raise ValueError(
+            "This preset reads more of the emulator than a stored observation holds: 'binary' and "
+            "'gray84' join the last two screens. To read observations alone, live and stored, "
+            "make the env with preprocess=[Axes('HWC'), 'binary'], or with 'crop84'."
+        )
+    try:
+        if isinstance(observations, list) and children(space):
+            observations = stacked(space, observations)
+        batch = _on_host(space, observations)
+        columns = {path: (leaf, part_at(batch, path)) for path, leaf in pipeline.leaves()}
+        counts = {len(column) for _, column in columns.values()}
+    except (LookupError, TypeError) as error:
+        raise ValueError(
+            f"observations must be a list of those of {space}, or hold each part as (N, ...)."
+        ) from error
+    for path, (leaf, column) in columns.items():
+        wanted = space.shape if pipeline.source else leaf.shape
+        if len(counts) > 1 or (wanted is not None and np.shape(column)[1:] != wanted):
+            raise ValueError(
+                f"{part_name(path)} must be stored as (N, *{wanted}), with one N for all parts, "
+                f"got shape {np.shape(column)}. For one observation, give a list of one."
+            )
+    return np.moveaxis(batch, -1, 1) if pipeline.source == "rgb" else batch, counts.pop()
+
+
+def _on_host(space: Any, batch: Any) -> Any:
+    """`batch` with arrays for its tensors and lists, and None for the parts that it lacks."""
+    if parts := children(space):
+        has = batch.keys() if hasattr(batch, "keys") else range(len(batch))
+        return joined(
+            space, [_on_host(s, batch[k]) if k in has else None for k, s in parts.items()]
+        )
+    return batch if space.shape is None else np.asarray(on_host(batch))
