@@ -22,10 +22,17 @@ _SORTED_AT_ONCE = 2**13  # values; bounds the temporary array of a batch
 def linear(rows: ArrayOrTensor, steps: int) -> ArrayOrTensor:
     """From 1 for input 1, evenly up to `steps` for the faintest."""
     if isinstance(rows, torch.Tensor):
-        return (((1 - rows) * (steps - 1)).round() + 1) * (rows > 0)
+        return (_round_half_to_even((1 - rows) * (steps - 1)) + 1) * (rows > 0)
     delays = np.empty_like(rows)
     _linear(rows.ravel(), steps, delays.ravel())
     return delays
+
+
+def _round_half_to_even(values: torch.Tensor) -> torch.Tensor:
+    """As `np.rint`. Up to torch 2.8, `round` on mps takes halves away from zero instead."""
+    whole = values.floor()
+    rest = values - whole
+    return whole + ((rest > 0.5) | ((rest == 0.5) & (whole % 2 == 1)))
 
 
 @kernel

@@ -45,6 +45,16 @@ def test_every_dtype_equals_the_reference(dtype):
     torch.testing.assert_close(spikes, by_reference(encoder, frames, KEYS, dtype=dtype))
 
 
+def test_latency_does_not_depend_on_how_a_device_rounds_halves(monkeypatch):
+    for owner in (torch, torch.Tensor):  # as on mps up to torch 2.8
+        monkeypatch.setattr(owner, "round", lambda values: (values + 0.5).floor())
+    halves = 1 - np.float32([[0.5, 1.5, 2.5, 3.5, 4.5]]) / 8
+    frames = np.hstack([halves, halves - 2**-20, halves + 2**-20])
+    spikes = by_reference(e.LatencyEncoder(9), frames, [0])
+    assert spikes[0].argmax(0).tolist() == [0, 2, 2, 4, 4, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4]
+    assert torch.equal(spikes, e.LatencyEncoder(9).encode(frames, [0]))
+
+
 @st.composite
 def any_spiking_encoder(draw):
     steps, share = draw(st.integers(1, 40)), draw(st.floats(1e-3, 0.999))
