@@ -72,7 +72,7 @@ def episode(
             on into the next episode if need be; or a `Recording`.
         policy: A function from the env's spikes to an action, which also gets `info` if it has a
             parameter of that name. None plays at random.
-        fps: Pictures a second, at most 50.
+        fps: Pictures a second on average, at most 50.
         progress: Show a progress bar.
     """
     steps, start = whole_number("steps", steps, 1), whole_number("start", start)

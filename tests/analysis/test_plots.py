@@ -12,6 +12,7 @@ from PIL import Image, ImageSequence
 import spikeenv
 from spikeenv import plot
 from spikeenv.encoders import PoissonEncoder, RegularEncoder, RepeatEncoder
+from spikeenv.plot._gif import save_gif
 from spikeenv.temporal import FrameDifference, FrameStack
 
 PLOTS = [plot.raster, plot.rate_map, plot.population_rate, plot.interval_histogram]
@@ -93,6 +94,15 @@ def test_other_kinds_of_observation(game):
     kept, given = figure.subplots(2)
     panels = plot.stages(env, ax=given)
     assert figure.axes == [kept, *panels] and len(panels) >= 3
+
+
+@pytest.mark.parametrize("fps", [0.3, 15, 35, 49.9, 50])
+def test_a_gif_keeps_to_the_asked_rate(fps):
+    gif = io.BytesIO()
+    save_gif(gif, 255 * np.eye(70, dtype=np.uint8)[:, None, :, None].repeat(3, 3), fps)
+    delays = [picture.info["duration"] for picture in ImageSequence.Iterator(Image.open(gif))]
+    np.testing.assert_allclose(np.cumsum(delays), np.arange(1, 71) * 1000 / fps, rtol=0, atol=5)
+    assert min(delays) >= 20  # browsers slow a shorter delay down
 
 
 def test_an_episode_plays_inline_and_saves(tmp_path):
