@@ -14,6 +14,7 @@ import torch
 from gymnasium.vector import VectorEnv
 
 import spikeenv
+from tests import peers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -29,6 +30,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     module = types.ModuleType("docs_page")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     for block in python_blocks(page):
+        if "from tonic" in block:
+            peers.load("tonic")  # it is installed without what its datasets import
         exec(compile(block, str(page), "exec"), vars(module))
 
 
