@@ -1,6 +1,7 @@
 """Records on Ray. A task plays one shard and sends it back, so no shared disk is needed."""
 
 import collections
+import contextlib
 import itertools
 import os
 import tempfile
@@ -41,10 +42,11 @@ def write_shards(
     folder.mkdir(exist_ok=True)
     with files.opened_folder(folder) as descriptor:
         files.lock(descriptor, folder)
-        old = shard_paths(folder)
-        kept = open_shards(folder) if old and not overwrite else []
-        if kept:
-            files.check_same_run(kept[0], description)
+        draft, old = folder / ".shard.partial", shard_paths(folder)
+        replaced = old if overwrite else []
+        for path in (draft, *replaced):
+            files.check_ours(path)
+        kept = _shards_to_keep(folder, description) if old and not overwrite else []
         done = {seed for shard in kept for seed in shard.seeds.tolist()}
         steps = sum(int(shard.lengths.sum()) for shard in kept)
         if done:
@@ -53,20 +55,30 @@ def write_shards(
         if not missing:
             return
         with connect_ray(address):
-            draft = folder / ".shard.partial"
-            try:
-                for seeds, content in _played(job, missing):
-                    shard = _written(draft, content)
+            for seeds, content in _played(job, missing):
+                path = folder / SHARD_NAME.format(seeds.start - job.seeds.start)
+                with _drafted(draft, content) as shard:
                     files.check_same_run(shard, description)  # a worker may be out of date
-                    while overwrite and old:
-                        old.pop().unlink()
-                    name = SHARD_NAME.format(seeds.start - job.seeds.start)
-                    files.publish(draft, folder / name)
-                    done.update(seeds)
-                    steps += int(shard.lengths.sum())
-                    on_saved(len(done), steps)
-            finally:
-                draft.unlink(missing_ok=True)
+                    while replaced:
+                        _delete(replaced.pop())
+                    if path.exists():
+                        raise FileExistsError(
+                            f"{path} has the name that a new shard needs, but not its games. "
+                            "Move it out, and run again."
+                        )
+                    files.publish(draft, path)
+                done.update(seeds)
+                steps += int(shard.lengths.sum())
+                on_saved(len(done), steps)
+
+
+def _shards_to_keep(folder: Path, description: Description) -> list[Shard]:
+    shards = open_shards(folder)
+    files.check_same_run(shards[0], description)
+    for shard in shards:
+        if shard.ends_in_mid_game:
+            raise ValueError(f"{shard.path} ends in mid-game. Move it out to play its games again.")
+    return shards
 
 
 def _missing(seeds: range, done: set[int], shard_size: int) -> Iterator[range]:
@@ -113,9 +125,20 @@ def _play_shard(job: Job, seeds: range) -> Array:
         return np.fromfile(file, np.uint8)
 
 
-def _written(path: Path, content: Array) -> Shard:
-    with path.open("wb") as file:
-        file.write(content.data)
-        file.flush()
-        os.fsync(file.fileno())
-    return Shard(path)
+@contextlib.contextmanager
+def _drafted(path: Path, content: Array) -> Iterator[Shard]:
+    """`content` as a synced file, which is deleted unless the block gives it another name."""
+    _delete(path)  # what a killed run left
+    try:
+        with path.open("wb") as file:
+            file.write(content.data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield Shard(path)
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _delete(path: Path) -> None:
+    files.check_ours(path)  # again, since a shard may take hours to play
+    path.unlink(missing_ok=True)

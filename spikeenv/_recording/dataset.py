@@ -19,6 +19,9 @@ from spikeenv.encoders._arguments import flag, whole_number
 from spikeenv.encoders._limits import check_size
 
 _COLUMNS = {"actions": "action", "rewards": "reward", "raw_rewards": "raw_reward"}
+HOW_TO_JOIN = (
+    "To join runs, keep each in its own file or folder, and add them: Recording(a) + Recording(b)."
+)
 
 
 class Recording(Dataset[dict[str, torch.Tensor]]):
@@ -43,7 +46,8 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
         action_meanings: The name of each discrete action, or None.
         steps: The number of steps, which is `len` unless there is a window or a stride.
         episode_lengths, episode_seeds: `(episodes,)`: the steps of each, and its game's seed.
-        complete: False if the run that wrote it has not played all that it was asked for.
+        complete: False if the run that wrote it has not played all that it was asked for, or
+            if its rows end in mid-game.
 
     >>> _ = spikeenv.record("CartPole-v1", "poles.h5", spikeenv.encoders.RegularEncoder(8))
     >>> Recording("poles.h5", window=5)[0]["spikes"].shape
@@ -82,8 +86,8 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
         self.episode_lengths = lengths = np.concatenate([shard.lengths for shard in shards])
         self.episode_seeds = np.concatenate([shard.seeds for shard in shards])
         self.steps = int(lengths.sum())
-        planned = max(shard.header.planned for shard in shards)
-        self.complete = len(np.unique(self.episode_seeds)) >= planned
+        has_every_game = len(np.unique(self.episode_seeds)) >= planned_games(shards)
+        self.complete = has_every_game and not any(shard.ends_in_mid_game for shard in shards)
         # For each episode: its shard, and where it starts among rows, steps and items.
         self._shard_of = np.repeat(np.arange(len(shards)), [len(s.lengths) for s in shards])
         self._first_row = np.concatenate([_starts(shard.lengths + 1)[:-1] for shard in shards])
@@ -168,19 +172,28 @@ def open_shards(path: Path) -> list[Shard]:
     """The file at `path`, or the shards in that folder, which must be of one run."""
     paths = shard_paths(path) if path.is_dir() else [path]
     if not paths:
-        raise RecordingError(f"{path} is not a spikeenv recording: the folder has no shard-*.h5.")
+        hint = f" Name one of its files. {HOW_TO_JOIN}" if any(path.glob("*.h5")) else ""
+        raise RecordingError(
+            f"{path} is not a spikeenv recording: the folder has no shard-NNNNNNNNN.h5.{hint}"
+        )
     shards = [Shard(one) for one in paths]
     last_seed = -1
     for shard in shards:
         for difference in differences(shards[0].header.description, shard.header.description):
             raise RecordingError(
-                f"{shard.path} is from another run than {paths[0].name}: {difference}. Move it out."
+                f"{shard.path} is from another run than {paths[0].name}: {difference}. "
+                f"{HOW_TO_JOIN}"
             )
         if len(shard.seeds):
             if shard.seeds[0] <= last_seed:
                 raise RecordingError(f"{shard.path} repeats another shard's games. Move it out.")
             last_seed = shard.seeds[-1]
     return shards
+
+
+def planned_games(shards: list[Shard]) -> int:
+    """The games that their run was asked for. If it was made longer, the later shards say so."""
+    return max(shard.header.planned for shard in shards)
 
 
 def _starts(counts: Array) -> Array:

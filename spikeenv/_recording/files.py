@@ -7,10 +7,12 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from spikeenv._core.describe import differences
+from spikeenv._recording.dataset import HOW_TO_JOIN
 from spikeenv._recording.description import Description
-from spikeenv._recording.header import Header
+from spikeenv._recording.header import Header, is_recording
 from spikeenv._recording.player import Player
 from spikeenv._recording.shard import Shard
 from spikeenv._recording.writer import OnSaved, Writer
@@ -20,41 +22,68 @@ def write_file(
     path: Path, player: Player, seeds: range, resume: bool, overwrite: bool, on_saved: OnSaved
 ) -> None:
     """Record the games of `seeds` into one file."""
-    _check_free(path, may_exist=resume or overwrite)
+    _check_free(path, resume, overwrite)
     if overwrite or not path.exists():
         # The name is taken only once a game is saved, so a run that fails at once loses nothing.
         draft = path.with_name(f".{path.name}.partial")
         _write_first(draft, player, seeds)
         try:
-            _check_free(path, may_exist=overwrite)
+            _check_free(path, resume=False, overwrite=overwrite)
             publish(draft, path)
-        finally:
+        except BaseException:
             draft.unlink(missing_ok=True)
+            raise
     with io.FileIO(path, "r+") as file:
         lock(file.fileno(), path)
         _write_rest(path, file, player, seeds, on_saved)
 
 
-def _check_free(path: Path, may_exist: bool) -> None:
+def _check_free(path: Path, resume: bool, overwrite: bool) -> None:
     if not path.exists():
         return
     if not path.is_file():
         raise FileExistsError(
             f"{path} is a folder or a device. Name a file, or give a Ray address to write shards."
         )
-    if not may_exist:
+    if not (resume or overwrite):
         raise FileExistsError(
             f"{path} exists. Choose another name, or give resume=True (--resume) to add to it or "
             "overwrite=True (--overwrite) to replace it."
         )
     with io.FileIO(path, "r+") as file:
         lock(file.fileno(), path)
+        if overwrite:
+            _check_contents_are_ours(path, file)
+
+
+def check_ours(path: Path) -> None:
+    """Refuse to go on if deleting `path` would lose anything but a recording."""
+    if path.is_file():
+        with io.FileIO(path) as file:
+            _check_contents_are_ours(path, file)
+    elif path.exists():
+        raise _not_ours(path)
+
+
+def _check_contents_are_ours(path: Path, file: BinaryIO) -> None:
+    if os.fstat(file.fileno()).st_size and not is_recording(file):
+        raise _not_ours(path)
+
+
+def _not_ours(path: Path) -> FileExistsError:
+    return FileExistsError(
+        f"{path} is in the way, and spikeenv replaces only its own recordings. Move or delete it "
+        "yourself, or record under another name."
+    )
 
 
 def _write_first(draft: Path, player: Player, seeds: range) -> None:
+    if draft.is_symlink():  # writing would empty the file that it leads to
+        raise _not_ours(draft)
     draft.touch()
     with io.FileIO(draft, "r+") as file:
         lock(file.fileno(), draft)
+        _check_contents_are_ours(draft, file)
         try:
             file.truncate(0)  # what a killed run left
             write_games(file, player, seeds[:1], planned=len(seeds))
@@ -75,13 +104,14 @@ def write_games(file: io.RawIOBase, player: Player, seeds: range, planned: int) 
 def _write_rest(
     path: Path, file: io.FileIO, player: Player, seeds: range, on_saved: OnSaved
 ) -> None:
-    shard = Shard(path)
+    shard = Shard(path, locked=file)
     check_same_run(shard, player.description)
     image = shard.header.to_bytes()
-    if file.read(len(image)) != image:
+    file.seek(0)
+    if file.read(len(image)) != image or shard.ends_in_mid_game:
         raise ValueError(
             f"{path} was edited, or written by another version of HDF5, so it cannot be extended "
-            "safely. Record the rest into another file, with another seed."
+            f"safely. Record the rest into another file, with another seed. {HOW_TO_JOIN}"
         )
     done, played = len(set(shard.seeds.tolist())), int(shard.lengths.sum())
     if done:
@@ -100,7 +130,7 @@ def check_same_run(shard: Shard, description: Description) -> None:
     if found := list(differences(shard.header.description, description)):
         raise ValueError(
             f"{shard.path} was recorded with other arguments: {'; '.join(found[:3])}. Give the "
-            "same ones, choose another name, or give overwrite=True (--overwrite)."
+            f"same ones, choose another name, or give overwrite=True (--overwrite). {HOW_TO_JOIN}"
         )
 
 
@@ -132,7 +162,7 @@ def lock(descriptor: int | None, path: Path) -> None:
 
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    except (BlockingIOError, PermissionError):  # the second is how SMB says it
         raise BlockingIOError(
             f"{path} is in use by another recorder or an HDF5 program. Let that end first."
         ) from None

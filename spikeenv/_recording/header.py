@@ -5,9 +5,11 @@ library never writes to the disk. The rows are one contiguous table at the file'
 by plain appends, and a new header then declares them.
 """
 
+import errno
 import io
 import json
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,6 +22,8 @@ from spikeenv.encoders._limits import SizeError
 
 FORMAT = b"spikeenv-recording"
 VERSION = 1
+# All that a save changes lies in this page. A kill cannot cut a write that lies within one page.
+FIRST_PAGE = 4096
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LONGEST_DESCRIPTION = 2**24
 # HDF5 tucks smaller datasets into shared blocks, where the table could not grow.
@@ -27,7 +31,7 @@ _SHARED_BLOCK = 2048
 
 
 class RecordingError(ValueError):
-    """A file is truncated, damaged, not a recording, too new, or declares absurd sizes."""
+    """A file is truncated, damaged, compressed, not a recording, too new, or too large."""
 
 
 @dataclass(frozen=True)
@@ -59,19 +63,62 @@ class Header:
         return image.getvalue()[:end]
 
 
+class _Snapshot(io.RawIOBase):
+    """A file with its first page as it was at one moment.
+
+    HDF5 reads a header in pieces, which would not fit together if a recorder saved between them.
+    """
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.page = stream, b""
+        while True:  # a read that meets a write can get some of each, so two must agree
+            stream.seek(0)
+            earlier, self.page = self.page, stream.read(FIRST_PAGE)
+            if earlier == self.page:
+                break
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        start = self._stream.tell()
+        data = self._stream.read(len(buffer))
+        kept = self.page[start : start + len(data)]
+        memoryview(buffer).cast("B")[: len(data)] = kept + data[len(kept) :]
+        return len(data)
+
+
+def is_recording(stream: BinaryIO) -> bool:
+    """Whether the open file bears a recording's mark, be it sound or not."""
+    h5py, snapshot = optional("h5py"), _Snapshot(stream)
+    try:
+        with h5py.File(snapshot, "r") as file:
+            return bool(_attribute(file, "format", "S") == FORMAT)
+    except Exception:  # HDF5 opens no truncated file
+        return snapshot.page.startswith(_SIGNATURE) and FORMAT in snapshot.page
+
+
 def read_header(path: Path, stream: BinaryIO) -> tuple[Header, int]:
     """The checked header of the open file, and the offset of its first row."""
     h5py = optional("h5py")
-    stream.seek(0)
-    start = stream.read(len(_SIGNATURE))
-    if not _SIGNATURE.startswith(start):
+    try:
+        snapshot = _Snapshot(stream)
+    except PermissionError as error:  # it did open, so its permissions are not the cause
+        raise PermissionError(
+            f"{path} is locked, and its file system, as SMB does, lets no one else read a locked "
+            "file. Let the recorder or HDF5 program that has it end first."
+        ) from error
+    if not _SIGNATURE.startswith(snapshot.page[: len(_SIGNATURE)]):
         raise RecordingError(f"{path} is not a spikeenv recording: it is not an HDF5 file.")
     try:
-        with h5py.File(stream, "r") as file:
+        with h5py.File(snapshot, "r") as file:
             return _checked(path, file, os.fstat(stream.fileno()).st_size)
     except RecordingError:
         raise
     except Exception as error:  # h5py and json raise nearly every kind for a malformed file
+        # A bad address gives EINVAL. Any other errno is a fault of the disk or the network.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         size = os.fstat(stream.fileno()).st_size
         if "truncated file" in str(error) or size < 96:
             raise RecordingError(
@@ -82,7 +129,9 @@ def read_header(path: Path, stream: BinaryIO) -> tuple[Header, int]:
 
 def malformed(path: Path, error: Exception) -> RecordingError:
     """The error for a file whose contents raised `error`."""
-    if isinstance(error, OverflowError | SizeError):
+    if isinstance(error, SizeError):
+        return RecordingError(f"{path} declares sizes above the limit. {error}")
+    if isinstance(error, OverflowError):
         return RecordingError(f"{path} declares absurd sizes. {error}")
     reason = f"it lacks {error}" if type(error) is KeyError else error
     return RecordingError(f"{path} is damaged or malformed: {reason}")
@@ -128,12 +177,20 @@ def _dataset(path: Path, file: Any, name: str, most_bytes: int) -> Any:
     if not isinstance(link, h5py.HardLink):
         raise ValueError(f"its dataset {name!r} is " + ("a link" if link else "missing"))
     dataset = file[name]
-    if (declared := dataset.size * dataset.id.get_type().get_size()) > most_bytes:
+    storage = dataset.id.get_create_plist()
+    declared = dataset.size * dataset.id.get_type().get_size()
+    if declared > most_bytes and not storage.get_nfilters():  # compressed data outgrows its file
         raise RecordingError(
             f"{path} declares absurd sizes: {declared:,} bytes of {name!r}, where at most "
             f"{most_bytes:,} can be."
         )
-    storage = dataset.id.get_create_plist()
-    if storage.get_layout() != h5py.h5d.CONTIGUOUS or storage.get_external_count():
-        raise ValueError(f"its dataset {name!r} is chunked, virtual or kept in another file")
+    if storage.get_layout() == h5py.h5d.VIRTUAL or storage.get_external_count():
+        raise ValueError(f"its dataset {name!r} is virtual or kept in another file")
+    if storage.get_layout() != h5py.h5d.CONTIGUOUS:
+        plain = path.with_name(f"plain-{path.name}")
+        command = shlex.join(["h5repack", "-l", "CONTI", str(path), str(plain)])
+        raise RecordingError(
+            f"{path} was compressed or repacked, and spikeenv reads rows straight from the disk. "
+            f"Make a plain copy to use in its place: {command}"
+        )
     return dataset

@@ -4,7 +4,10 @@ import contextlib
 import logging
 import os
 import re
+import signal
 import socket
+import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -14,6 +17,11 @@ from spikeenv._core.extras import optional
 _LOCAL = re.compile(r"local(?::([1-9]\d*))?")
 _HOST_AND_PORT = re.compile(r"(?:ray://)?\[?([\w.:-]+?)\]?:(\d{1,5})")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# The signal whose handler `ray.init` replaces.
+if sys.platform == "win32":
+    _TERMINATION = signal.SIGBREAK
+else:
+    _TERMINATION = signal.SIGTERM
 
 
 def check_address(address: object) -> str:
@@ -36,6 +44,7 @@ def connect_ray(address: str = "local") -> Iterator[None]:
     It listens on loopback only and calls no other host: it has no dashboard, usage statistics
     or accelerators. "auto", "HOST:PORT" and "ray://HOST:PORT" join a cluster that is running.
     If this process is connected already, "auto" and "local" use that connection and leave it open.
+    Your handler of SIGTERM stays in force, within the block and after it.
     """
     check_address(address)
     ray = optional("ray")
@@ -47,14 +56,30 @@ def connect_ray(address: str = "local") -> Iterator[None]:
             )
         yield
         return
+    users_handler = signal.getsignal(_TERMINATION)
     try:
         if local := _LOCAL.fullmatch(address):
             _start(ray, int(local[1]) if local[1] else None)
         else:
             _join(ray, address)
-        yield
+        # Where the user has no handler, Ray's is of use: it exits by way of the shutdown below.
+        if users_handler != signal.SIG_DFL:
+            _set_handler(users_handler)
+        at_entry = signal.getsignal(_TERMINATION)
+        try:
+            yield
+        finally:
+            if (at_exit := signal.getsignal(_TERMINATION)) != at_entry:
+                users_handler = at_exit
     finally:
         ray.shutdown()
+        _set_handler(users_handler)
+
+
+def _set_handler(handler: Any) -> None:
+    """Python can do so only in the main thread, and shows a handler that C code set as None."""
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(_TERMINATION, handler)
 
 
 def _start(ray: Any, workers: int | None) -> None:
@@ -69,6 +94,9 @@ def _start(ray: Any, workers: int | None) -> None:
             include_dashboard=False,
             logging_level=logging.WARNING,
         )
+    # A later Ray may keep the private names and no longer heed them.
+    if any(node["NodeManagerAddress"] not in _LOOPBACK for node in ray.nodes()):
+        raise _unfit_ray("does not heed the setting for loopback")
 
 
 def _join(ray: Any, address: str) -> None:
@@ -111,9 +139,13 @@ def _replaced(name: str, value: object) -> Iterator[None]:
         try:
             stack.enter_context(mock.patch(name, value))
         except (ImportError, AttributeError) as error:
-            raise ImportError(
-                f"Ray {optional('ray').__version__} has no {name}, so spikeenv cannot keep it to "
-                "this machine. Upgrade spikeenv, or run: pip install 'ray==2.61.*'. Or call "
-                "ray.init yourself, and give the address 'auto'."
-            ) from error
+            raise _unfit_ray(f"has no {name}") from error
         yield
+
+
+def _unfit_ray(fault: str) -> ImportError:
+    return ImportError(
+        f"Ray {optional('ray').__version__} {fault}, so spikeenv cannot keep it to this machine. "
+        "Upgrade spikeenv, or run: pip install 'ray==2.61.*'. Or call ray.init yourself, and give "
+        "the address 'auto'."
+    )

@@ -13,12 +13,20 @@ from spikeenv._core.extras import optional
 from spikeenv._envs.policies import checked_policy, globals_kept
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording import cluster, files
-from spikeenv._recording.dataset import Recording
+from spikeenv._recording.dataset import Recording, open_shards, planned_games
 from spikeenv._recording.player import Job
 from spikeenv._recording.ray_connection import check_address
+from spikeenv._recording.shard import shard_paths
 from spikeenv.encoders._arguments import did_you_mean, flag, whole_number
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class _LeftOut(int):
+    """A default that can be told from the same number given by the caller."""
+
+
+DEFAULT_EPISODES = _LeftOut(10)
 
 
 def record(
@@ -26,7 +34,7 @@ def record(
     path: str | PathLike[str],
     encoder: Any = None,
     *,
-    episodes: int = 10,
+    episodes: int = DEFAULT_EPISODES,
     policy: Callable[..., Any] | None = None,
     seed: int = 0,
     max_steps: int | None = None,
@@ -44,12 +52,14 @@ def record(
             to `GymEnvironment` with `encoder` and `options`.
         path: The file, or with `ray` the folder of shards.
         episodes: The number of games. Under `life_loss="continue"` each holds an episode a life.
+            If it is left out, a run that is resumed plays as many as it was asked for.
         policy: A function from the env's spikes to an action, or None for random play. If it has
             a parameter named `info`, it gets that too. Its draws from the global generators of
             torch, NumPy and Python follow from the game's seed.
         max_steps: Truncate a game after this many steps.
         resume: Add the games that an existing file lacks. With `ray` that is always done.
-        overwrite: Replace an existing recording, once the first new game is saved.
+        overwrite: Replace an existing recording, once the first new game is saved. Any other
+            file is refused, unless it is empty.
         ray: Play on Ray, at an address as for `connect_ray`, such as "local:4" or "auto".
         shard_size: With `ray`, the games in each shard; by default a hundredth, at most 32.
         on_saved: Called with the games and steps so far, whenever they are safely on the disk.
@@ -57,13 +67,14 @@ def record(
     if not isinstance(path, str | PathLike):
         raise TypeError(f"path must be the name of a file, got {path!r}. The encoder comes third.")
     path = Path(path).expanduser().resolve()
-    seed, episodes = whole_number("seed", seed), whole_number("episodes", episodes, 1)
-    if seed + episodes >= 2**63:
-        raise ValueError(f"seed + episodes must be below 2**63, got {seed + episodes}.")
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
     resume, overwrite = flag("resume", resume), flag("overwrite", overwrite)
     if resume and overwrite:
         raise ValueError("Ask to resume or to overwrite, not both.")
+    seed = whole_number("seed", seed)
+    episodes = games_to_hold(path, episodes, resume, overwrite, on_ray=ray is not None)
+    if seed + episodes >= 2**63:
+        raise ValueError(f"seed + episodes must be below 2**63, got {seed + episodes}.")
     policy = checked_policy(policy)
     if on_saved is not None and not callable(on_saved):
         raise TypeError(f"on_saved must be a function or None, got {on_saved!r}.")
@@ -98,6 +109,15 @@ def record(
             "room, then resume.",
         ) from error
     return Recording(path, player.encoder)  # the file can name only a built-in one
+
+
+def games_to_hold(path: Path, episodes: int, resume: bool, overwrite: bool, *, on_ray: bool) -> int:
+    """`episodes`; or if that was left out and a run goes on, the games that it planned."""
+    if isinstance(episodes, _LeftOut) and not overwrite:
+        goes_on = path.is_dir() and shard_paths(path) if on_ray else resume and path.is_file()
+        if goes_on:
+            episodes = planned_games(open_shards(path))
+    return whole_number("episodes", episodes, 1)
 
 
 def _refuse_misspelt(options: Mapping[str, Any]) -> None:

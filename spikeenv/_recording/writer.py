@@ -10,10 +10,8 @@ from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple, TypeAlias
 
 from spikeenv._core.aliases import Array
-from spikeenv._recording.header import Header
+from spikeenv._recording.header import FIRST_PAGE, Header
 
-# A kill cannot cut a write that lies within one page, and all that a save changes lies in this one.
-_FIRST_PAGE = 4096
 _BUFFER_BYTES = 2**18
 _SECONDS_BETWEEN_SAVES = 0.5
 
@@ -90,10 +88,10 @@ class Writer:
         if not whole:
             return
         image = dataclasses.replace(self._header, rows=whole[-1].rows).to_bytes()
-        if image[_FIRST_PAGE:] != self._image[_FIRST_PAGE:]:
+        if image[FIRST_PAGE:] != self._image[FIRST_PAGE:]:
             raise RuntimeError("This h5py lays files out in a way that cannot be saved safely.")
         os.fsync(self._file.fileno())
-        self._write(0, image[:_FIRST_PAGE])
+        self._write(0, image[:FIRST_PAGE])
         os.fsync(self._file.fileno())
         self._unsaved, self._saved_at = self._unsaved[len(whole) :], time.monotonic()
         self._on_saved(whole[-1].games, whole[-1].steps)

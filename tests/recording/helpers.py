@@ -30,6 +30,20 @@ def digest(array):
     return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()[:16]
 
 
+def rewrite_rows(path, stop=None, **storage):
+    """Store the rows before `stop` anew, with plain h5py."""
+    with h5py.File(path, "r+") as file:
+        rows = file["rows"][:stop]
+        del file["rows"]
+        file.create_dataset("rows", data=rows, **storage)
+
+
+def write_labels(path):
+    """An HDF5 file of the user's, which speaks of recordings but is none."""
+    with h5py.File(path, "w") as file:
+        file["labels"], file.attrs["made for"] = np.arange(9), np.bytes_("spikeenv-recording")
+
+
 def rewrite_description(path, change):
     """Let `change` edit the description, with plain h5py."""
     with h5py.File(path, "r+") as file:

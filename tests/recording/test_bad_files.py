@@ -1,4 +1,8 @@
+import dataclasses
+import errno
+import io
 import os
+import shlex
 import shutil
 import sys
 
@@ -6,8 +10,16 @@ import h5py
 import numpy as np
 import pytest
 
-from spikeenv import Recording, RecordingError
-from tests.recording.helpers import assert_same_steps, cartpole, rewrite_description
+from spikeenv import Recording, RecordingError, record
+from spikeenv._recording.shard import Shard
+from tests.recording.helpers import (
+    ENCODER,
+    assert_same_steps,
+    cartpole,
+    rewrite_description,
+    rewrite_rows,
+    write_labels,
+)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +80,7 @@ def test_a_newer_file_is_called_so_whatever_it_holds(path):
 )
 def test_absurd_sizes_in_the_description(path, change):
     rewrite_description(path, change)
-    with pytest.raises(RecordingError, match="absurd sizes"):
+    with pytest.raises(RecordingError, match=r"declares (absurd sizes|sizes above the limit)"):
         Recording(path)
 
 
@@ -91,7 +103,7 @@ def test_links_are_not_followed(good, path, name):
         Recording(path)
 
 
-@pytest.mark.parametrize("kind", ["external", "virtual", "compressed"])
+@pytest.mark.parametrize("kind", ["external", "virtual"])
 def test_rows_must_lie_plainly_in_the_file(good, path, kind):
     rows, offset = table_of(path)
     with h5py.File(path, "r+") as file:
@@ -99,14 +111,70 @@ def test_rows_must_lie_plainly_in_the_file(good, path, kind):
         if kind == "external":
             place = [(good.path, offset, rows.nbytes)]
             file.create_dataset("rows", rows.shape, rows.dtype, external=place)
-        elif kind == "virtual":
+        else:
             layout = h5py.VirtualLayout(rows.shape, rows.dtype)
             layout[:] = h5py.VirtualSource(good.path, "rows", rows.shape)
             file.create_virtual_dataset("rows", layout)
-        else:
-            file.create_dataset("rows", data=rows, compression="gzip")
-    with pytest.raises(RecordingError, match="chunked, virtual or kept in another file"):
+    with pytest.raises(RecordingError, match="virtual or kept in another file"):
         Recording(path)
+
+
+@pytest.mark.parametrize("storage", [{"compression": "gzip"}, {"chunks": (8,)}], ids=str)
+def test_a_repacked_file_is_not_called_damaged_and_gets_the_command_that_undoes_it(
+    good, tmp_path, storage
+):
+    path = tmp_path / "my games.h5"
+    with h5py.File(good.path) as old, h5py.File(path, "w") as new:
+        new.attrs.update(old.attrs)
+        new["description"] = old["description"][()]
+        size = new.create_dataset("rows", data=np.tile(old["rows"][:], 50), **storage).nbytes
+    assert (size > path.stat().st_size) == ("compression" in storage)
+    with pytest.raises(RecordingError, match="was compressed or repacked") as refusal:
+        Recording(path)
+    command = shlex.split(str(refusal.value).rpartition(": ")[2])
+    assert command == ["h5repack", "-l", "CONTI", str(path), str(tmp_path / "plain-my games.h5")]
+
+
+def test_a_sound_file_above_the_size_limit_is_not_called_absurd(tmp_path, monkeypatch):
+    path = record("ALE/Pong-v5", tmp_path / "pong.h5", ENCODER, episodes=1, max_steps=1).path
+    rewrite_description(path, lambda d: d["config"]["encoder"].update(time=2**17))
+    with pytest.raises(RecordingError, match=r"above the limit.*SPIKEENV_MAX_GIB=4"):
+        Recording(path)
+    monkeypatch.setenv("SPIKEENV_MAX_GIB", "4")
+    assert Recording(path).complete
+
+
+def test_a_fault_of_the_disk_is_not_blamed_on_the_file(path):
+    class Failing(io.FileIO):
+        def read(self, size):
+            if self.tell():
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+    with Failing(path) as file, pytest.raises(OSError, match="Input/output error"):
+        Shard(path, file)
+
+
+def test_rows_that_end_anywhere_in_mid_game_open_and_are_not_complete(good, path):
+    *earlier, last = good.episode_lengths
+    for steps in reversed(range(last)):
+        rewrite_rows(path, -1)
+        cut = Recording(path)
+        assert not cut.complete
+        assert_same_steps(cut, good, sum(earlier) + steps)
+
+
+def test_a_game_that_was_truncated_is_complete(tmp_path):
+    assert cartpole(tmp_path / "short.h5", max_steps=1).complete
+
+
+def test_a_file_that_ends_in_mid_game_is_not_resumed(path):
+    header = Shard(path).header
+    patch(path, 0, dataclasses.replace(header, rows=header.rows - 3).to_bytes())
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="was edited"):
+        cartpole(path, resume=True, episodes=6)
+    assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize("name", ["this.s", "Encoder", "uniform", "__class__"])
@@ -189,4 +257,28 @@ def test_a_folder_of_shards_must_be_of_one_run(path):
         Recording(folder)
     cartpole(folder / "shard-1.h5", seed=4, max_prob=0.5, overwrite=True)
     with pytest.raises(RecordingError, match=r"another run.*max_prob"):
+        Recording(folder)
+
+
+def test_other_files_in_a_folder_of_shards_are_ignored(good, path):
+    path.rename(path.with_name("shard-000000000.h5"))
+    write_labels(path.with_name("shard-000000000_labels.h5"))
+    for name in ("shard-000000000 (copy).h5", "shard-000000000.old.h5", "shard-000000000.h5.bak"):
+        shutil.copyfile(good.path, path.with_name(name))
+    assert_same_steps(Recording(path.parent), good)
+
+
+def test_runs_that_differ_in_seed_are_refused_with_a_way_to_join_them(good, path):
+    folder, way = path.parent, r"Recording\(a\) \+ Recording\(b\)"
+    other = cartpole(folder / "other.h5", seed=4)
+    both = Recording(path) + Recording(other.path)
+    assert len(both) == len(good) + len(other)
+    assert both[len(good)]["spikes"].equal(other[0]["spikes"])
+    with pytest.raises(RecordingError, match=way):
+        Recording(folder)
+    with pytest.raises(ValueError, match=f"seed was 0.*{way}"):
+        cartpole(path, seed=4, resume=True)
+    path.rename(folder / "shard-000000000.h5")
+    other.path.rename(folder / "shard-000000004.h5")
+    with pytest.raises(RecordingError, match=f"seed was 0.*{way}"):
         Recording(folder)

@@ -1,6 +1,7 @@
 """On a real local Ray, which starts once for all of these tests."""
 
 import contextlib
+import functools
 import importlib
 import ipaddress
 import os
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import types
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import psutil
@@ -17,7 +19,14 @@ import pytest
 import torch
 
 import spikeenv
-from tests.recording.helpers import EXAMPLES, assert_same_steps, cartpole
+from tests.recording.helpers import (
+    ENCODER,
+    EXAMPLES,
+    assert_same_steps,
+    cartpole,
+    rewrite_rows,
+    write_labels,
+)
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +92,70 @@ def test_a_ray_that_cannot_be_kept_to_loopback_is_not_started(lacking, monkeypat
     assert dict(os.environ) == environment
 
 
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A Ray that starts nothing, and treats SIGTERM as the real one does."""
+
+    def init(**options):
+        with contextlib.suppress(ValueError):  # outside the main thread
+            signal.signal(signal.SIGTERM, fake.handler)
+
+    fake = mock.Mock(__version__="9.0", **{"is_initialized.return_value": False})
+    fake.init.side_effect, fake.nodes.return_value = init, [{"NodeManagerAddress": "127.0.0.1"}]
+    for name in ("", "._private", "._private.node", "._private.ray_constants"):
+        monkeypatch.setitem(
+            sys.modules, f"ray{name}", functools.reduce(getattr, name.split(".")[1:], fake)
+        )
+    before = signal.getsignal(signal.SIGTERM)
+    yield fake
+    signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize("users", [signal.SIG_DFL, signal.SIG_IGN, print])
+def test_the_users_handler_of_sigterm_is_put_back(stand_in, users):
+    signal.signal(signal.SIGTERM, users)
+    with pytest.raises(KeyError), spikeenv.connect_ray("local"):
+        assert signal.getsignal(signal.SIGTERM) == (users or stand_in.handler)
+        raise KeyError
+    assert signal.getsignal(signal.SIGTERM) == users
+    with spikeenv.connect_ray("local"):
+        signal.signal(signal.SIGTERM, max)
+    assert signal.getsignal(signal.SIGTERM) == max
+
+
+def test_a_thread_can_connect_though_it_cannot_set_a_handler(stand_in):
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(spikeenv.connect_ray("local")(lambda: "ran")).result() == "ran"
+
+
+def test_a_ray_that_does_not_heed_its_private_names_is_stopped(stand_in):
+    stand_in.nodes.return_value = [{"NodeManagerAddress": "another address"}]
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(ImportError, match=r"Ray 9\.0 does not heed"):
+        spikeenv.connect_ray("local").__enter__()
+    stand_in.shutdown.assert_called_once()
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+@pytest.mark.parametrize("name", ["shard-000000007.h5", ".shard.partial"])
+def test_a_users_file_under_one_of_our_names_stops_the_run_before_it_starts(
+    stand_in, tmp_path, name
+):
+    cartpole(tmp_path / "shard-000000000.h5")
+    write_labels(tmp_path / name)
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match=f"{name} is in the way"):
+        cartpole(tmp_path, ray="local", overwrite=True)
+    assert contents(tmp_path) == before
+    stand_in.init.assert_not_called()
+
+
+def test_a_shard_that_ends_in_mid_game_does_not_count_as_played(stand_in, tmp_path):
+    rewrite_rows(cartpole(tmp_path / "shard-000000000.h5").path, -2)
+    with pytest.raises(ValueError, match="ends in mid-game"):
+        cartpole(tmp_path, ray="local")
+
+
 def test_the_result_is_the_same_for_any_workers_also_if_one_is_killed(ray, tmp_path):
     def run(name, dies_at=None, **arguments):
         policy = logging_policy(tmp_path / f"{name}.log", dies_at)
@@ -110,14 +183,24 @@ def test_a_rerun_plays_only_what_is_missing(ray, tmp_path):
     partial = spikeenv.Recording(folder)
     assert (partial.episode_seeds.tolist(), partial.complete) == ([0, 1, 4, 5, 6], False)
     for _ in range(2):
-        assert cartpole(folder, episodes=7, **run).complete
+        assert spikeenv.record("CartPole-v1", folder, ENCODER, **run).complete  # the 7 planned
         assert (contents(folder), len(list(log.iterdir()))) == (whole, 7 + 2)
     longer = cartpole(folder, episodes=10, **{**run, "shard_size": 4})
     assert (longer.episode_seeds.tolist(), len(list(log.iterdir()))) == (list(range(10)), 12)
 
 
+def test_a_new_shard_does_not_replace_one_that_was_renamed(ray, tmp_path):
+    cartpole(tmp_path, ray="auto", shard_size=2)
+    (tmp_path / "shard-000000002.h5").replace(tmp_path / "shard-000000000.h5")
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match="but not its games"):
+        cartpole(tmp_path, ray="auto", shard_size=2)
+    assert contents(tmp_path) == before
+
+
 def test_a_folder_is_replaced_only_when_asked_and_only_by_a_saved_game(ray, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
+    write_labels(labels := tmp_path / "shard-000000000_labels.h5")
     before = contents(cartpole(tmp_path, ray="auto").path)
     with pytest.raises(ValueError, match="seed was 0"):
         cartpole(tmp_path, ray="auto", seed=1)
@@ -131,6 +214,7 @@ def test_a_folder_is_replaced_only_when_asked_and_only_by_a_saved_game(ray, tmp_
     replaced = cartpole(tmp_path, ray="auto", seed=8, episodes=2, overwrite=True)
     assert replaced.episode_seeds.tolist() == [8, 9]
     assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert labels.read_bytes() == before[labels.name]
 
 
 def test_an_error_leaves_few_shards_running_and_cancels_none(ray, tmp_path, monkeypatch):

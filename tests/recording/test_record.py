@@ -1,4 +1,5 @@
 import itertools
+import os
 import random
 import sys
 import tracemalloc
@@ -16,7 +17,7 @@ from spikeenv._cli import main
 from spikeenv._recording import writer
 from spikeenv.encoders import PoissonEncoder
 from tests.fakes import Noise, Sampled, ScriptedGame
-from tests.recording.helpers import ENCODER, assert_same_steps, cartpole
+from tests.recording.helpers import ENCODER, assert_same_steps, cartpole, rewrite_rows, write_labels
 
 
 @pytest.fixture
@@ -135,9 +136,10 @@ def test_a_report_in_mid_game_does_not_move_the_policys_draws(tmp_path, monkeypa
     assert_same_steps(found, expected)
 
 
-def test_a_file_that_appears_during_the_first_game_is_spared(path):
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_file_that_appears_during_the_first_game_is_spared(path, overwrite):
     with pytest.raises(FileExistsError):
-        cartpole(path, policy=lambda spikes: path.write_text("1"))
+        cartpole(path, overwrite=overwrite, policy=lambda spikes: path.write_text("1"))
     assert [file.read_text() for file in path.parent.iterdir()] == ["1"]
 
 
@@ -162,17 +164,75 @@ def test_memory_is_flat_within_one_long_episode(path):
 
 
 def test_an_existing_file_is_replaced_only_when_asked_and_only_by_a_saved_game(path):
-    path.write_text("precious")
+    before = cartpole(path, seed=9).path.read_bytes()
     with pytest.raises(FileExistsError, match="overwrite"):
         cartpole(path)
-    with pytest.raises(spikeenv.RecordingError, match="not an HDF5 file"):
-        cartpole(path, resume=True)
     with pytest.raises(ValueError, match="not legal"):
         cartpole(path, overwrite=True, policy=lambda spikes: 5)
-    assert path.read_text() == "precious"
+    assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+    assert cartpole(path, overwrite=True).episode_seeds[0] == 0
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["games.h5", ".games.h5.partial"])
+@pytest.mark.parametrize("write", [write_labels, lambda path: path.write_text("precious")])
+def test_a_file_that_is_no_recording_is_never_replaced(path, name, write):
+    write(users := path.with_name(name))
+    before = users.read_bytes()
+    with pytest.raises(FileExistsError, match="replaces only its own recordings"):
+        cartpole(path, overwrite=True)
+    with pytest.raises((FileExistsError, spikeenv.RecordingError), match=name):
+        cartpole(path, resume=True)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+
+
+def test_a_link_under_the_drafts_name_is_not_written_through(tmp_path, path):
+    before = cartpole(other := tmp_path / "other.h5", seed=9).path.read_bytes()
+    (tmp_path / ".games.h5.partial").symlink_to(other)
+    with pytest.raises(FileExistsError, match="in the way"):
+        cartpole(path)
+    assert other.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: os.truncate(path, 0),
+        lambda path: os.truncate(path, 3000),
+        lambda path: rewrite_rows(path, compression="gzip"),
+    ],
+    ids=["empty", "truncated", "compressed"],
+)
+def test_an_empty_file_or_a_recording_that_does_not_open_can_be_overwritten(path, change):
+    change(cartpole(path).path)
     assert cartpole(path, overwrite=True).complete
-    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("planned", [3, 14])
+def test_resume_without_episodes_finishes_what_was_planned(tmp_path, planned, capsys):
+    def interrupt(games, steps):
+        raise KeyboardInterrupt
+
+    paths = [tmp_path / name for name in ("call.h5", "command.h5", "ten.h5")]
+    for path in paths:
+        with pytest.raises(KeyboardInterrupt):
+            cartpole(path, episodes=planned, on_saved=interrupt)
+    spikeenv.record("CartPole-v1", paths[0], ENCODER, resume=True)
+    words = ["record", "CartPole-v1", "--encoder", "bernoulli", "--time", "6", "--resume", "-o"]
+    assert main([*words, str(paths[1])]) == 0
+    assert f"saved {planned} of {planned} games" in capsys.readouterr().out
+    whole = cartpole(tmp_path / "whole.h5", episodes=planned).path.read_bytes()
+    assert paths[0].read_bytes() == paths[1].read_bytes() == whole
+    assert main([*words, str(paths[2]), "--episodes", "10"]) == 0
+    assert len(spikeenv.Recording(paths[2]).episode_seeds) == 10
+
+
+@pytest.mark.parametrize("asked", ["resume", "overwrite"])
+def test_a_new_run_without_episodes_plays_ten(path, asked):
+    if asked == "overwrite":
+        cartpole(path)
+    assert len(spikeenv.record("CartPole-v1", path, **{asked: True}).episode_seeds) == 10
 
 
 def test_resume_plays_only_what_is_missing(tmp_path, path):
