@@ -1,12 +1,16 @@
 """What the commands that play and encode share."""
 
 import argparse
+import io
+import itertools
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
 
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder
@@ -67,6 +71,14 @@ def named_encoder(word: str, time: float) -> Encoder:
     return _BY_WORD[one_of("The encoder", plain, _BY_WORD)](time)
 
 
+def typed_path(text: str) -> Path:
+    """A path from the command line. A shell leaves the ~ in --output=~/x and in quotes as it is."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text} starts with ~ but names no home. Give it in full.") from None
+
+
 def check_output(path: Path) -> None:
     """Refuse a path that cannot be written, before the work that it would lose."""
     if path.is_dir():
@@ -82,3 +94,31 @@ def check_picture(path: Path) -> None:
     endings = [f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes()]
     one_of("A picture's ending", path.suffix.lower(), endings)
     check_output(path)
+    trial = Figure(figsize=(1, 1))
+    trial.suptitle("text")
+    try:  # some formats need more than Matplotlib, as .pgf needs TeX
+        trial.savefig(io.BytesIO(), format=path.suffix[1:])
+    except (RuntimeError, ValueError, KeyError, OSError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise ValueError(
+            f"Matplotlib cannot write {path.name} here: {cause}. Install what it lacks, or give "
+            "another ending, such as .pdf or .png."
+        ) from error
+
+
+def check_distinct(outputs: Mapping[str, Path], inputs: Iterable[Path]) -> None:
+    """Refuse outputs, given by their flags, that would replace each other or a recording read."""
+    for (flag, path), (other_flag, other) in itertools.combinations(outputs.items(), 2):
+        if _same_file(path, other):
+            raise ValueError(f"{flag} and {other_flag} both name {path}. Give each its own file.")
+    for source, (flag, path) in itertools.product(inputs, outputs.items()):
+        if _same_file(path, source):
+            raise ValueError(f"{path} is the recording itself. Give {flag} another name.")
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    if first.exists() and second.exists():
+        return first.is_file() and first.samefile(second)  # /dev/null can take both
+    one, other = str(first.resolve()), str(second.resolve())
+    # The usual file systems of macOS and Windows ignore case.
+    return one == other if sys.platform == "linux" else one.lower() == other.lower()

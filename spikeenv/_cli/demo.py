@@ -3,7 +3,6 @@
 import argparse
 import os
 from importlib.util import find_spec
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -15,6 +14,7 @@ from spikeenv._cli._options import (
     fitted_preset,
     history_options,
     named_encoder,
+    typed_path,
 )
 from spikeenv._core.spaces import within_unit
 from spikeenv._envs.rollout import Moment, play
@@ -31,19 +31,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env_options(parser, history=None)
     add("--steps", type=int, default=120, metavar="N", help="steps to play" + default)
     add("--seed", type=int, default=0, metavar="N", help="for the game and the spikes" + default)
-    add("-o", "--output", type=Path, default="demo.gif", metavar="GIF", help="the file" + default)
+    add("-o", "--output", default="demo.gif", metavar="GIF", help="the file" + default)
 
 
 def run(arguments: argparse.Namespace) -> None:
     steps = whole_number("--steps", arguments.steps, 1)
     seed = whole_number("--seed", arguments.seed)
-    check_output(gif_path(arguments.output))
+    output = gif_path(typed_path(arguments.output))
+    check_output(output)
     with _make(arguments) as env:
         # The game is played twice, so that neither compiling nor rendering is on the clock.
         moments = [Moment.of(env, info) for info in play(env, min(steps, _MOST_DRAWN) + 1, seed)]
         spikes, speed = _measure(env, steps, seed)
     title = "encoder input" if moments[0].preprocessed is None else "difference frame"
-    animate(moments, env.codec, fps=15, progress=True, input_title=title).save(arguments.output)
+    animate(moments, env.codec, fps=15, progress=True, input_title=title).save(output)
 
     neurons, encoder = moments[0].frame.size, env.encoder
     rate = 1000 * spikes / neurons / encoder.time
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"shape        {env.observation_space.shape}")
     print(f"firing rate  {rate:.3g} Hz over {neurons:,} neurons, {spikes:,.0f} spikes a frame")
     print(f"speed        {speed:,.0f} steps per second, for the env alone")
-    print(f"wrote        {arguments.output}{shown}")
+    print(f"wrote        {output}{shown}")
 
 
 def _make(arguments: argparse.Namespace) -> GymEnvironment:

@@ -2,14 +2,13 @@
 
 import argparse
 from collections import defaultdict
-from pathlib import Path
 
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from spikeenv._analysis.motion import MotionCounter
 from spikeenv._analysis.survey import survey
-from spikeenv._cli._options import check_picture
+from spikeenv._cli._options import check_picture, typed_path
 from spikeenv._core.aliases import Array
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._frames import draw_frame, panel_width, shown_range
@@ -22,13 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preprocess", default="auto", metavar="PRESET", help="a preset" + default)
     add("--steps", type=int, default=300, metavar="N", help="random steps to play" + default)
     add("--seed", type=int, default=0, metavar="N", help="for the game and the actions" + default)
-    add("-o", "--output", type=Path, default="preview.png", metavar="FILE", help="file" + default)
+    add("-o", "--output", default="preview.png", metavar="FILE", help="file" + default)
 
 
 def run(arguments: argparse.Namespace) -> None:
     steps = whole_number("--steps", arguments.steps, 1)
     seed = whole_number("--seed", arguments.seed)
-    check_picture(arguments.output)
+    output = typed_path(arguments.output)
+    check_picture(output)
 
     counters: defaultdict[int, MotionCounter] = defaultdict(MotionCounter)
     shown: list[tuple[str, Array]] = []
@@ -50,11 +50,11 @@ def run(arguments: argparse.Namespace) -> None:
     )
     captions = ["{} {}\ndensity {}\nmotion kept {}".format(*row) for row in rows]
     pictures = in_colour(shown, screens[-1] if screens else None)
-    _figure(title, captions, pictures).savefig(arguments.output, dpi=120)
+    _figure(title, captions, pictures).savefig(output, dpi=120)
     print(title)
     for row in [("stage", "shape", "density", "motion kept"), *rows]:
         print("{:<15}{:<12}{:>8}{:>13}".format(*row))
-    print(f"wrote {arguments.output}")
+    print(f"wrote {output}")
 
 
 def _kept(counter: MotionCounter) -> str:

@@ -10,15 +10,27 @@ from typing import Any
 
 from tqdm import tqdm
 
-from spikeenv._cli._options import add_env_options, fitted_preset, history_options, named_encoder
-from spikeenv._recording.record import record
+from spikeenv._cli._options import (
+    add_env_options,
+    fitted_preset,
+    history_options,
+    named_encoder,
+    typed_path,
+)
+from spikeenv._recording.record import DEFAULT_EPISODES, games_to_hold, record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default %(default)s)"
     add("id", metavar="ID", help="the env, such as ALE/Breakout-v5")
-    add("-o", "--output", type=Path, required=True, metavar="FILE", help="with --ray, a folder")
-    add("--episodes", type=int, default=10, metavar="N", help="games to play" + default)
+    add("-o", "--output", required=True, metavar="FILE", help="with --ray, a folder")
+    add(
+        "--episodes",
+        type=int,
+        default=DEFAULT_EPISODES,
+        metavar="N",
+        help="games to play (default %(default)s, or what a resumed run planned)",
+    )
     add("--max-steps", type=int, metavar="N", help="truncate a game after N steps")
     add("--seed", type=int, default=0, metavar="N", help="that of the first game" + default)
     add("--policy", metavar="FILE.py:NAME", help="a function from spikes to an action, or random")
@@ -33,20 +45,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     history = history_options(arguments.history, arguments.delta)
     encoder, policy = named_encoder(arguments.encoder, arguments.time), _policy(arguments.policy)
+    output, on_ray = typed_path(arguments.output), arguments.ray is not None
+    episodes = games_to_hold(
+        output, arguments.episodes, arguments.resume, arguments.overwrite, on_ray=on_ray
+    )
     # The bar shows only on a terminal. A log gets a line for each save instead.
-    with tqdm(total=arguments.episodes, desc="saved", unit="game", disable=None) as bar:
+    with tqdm(total=episodes, desc="saved", unit="game", disable=None) as bar:
 
         def report(games: int, steps: int) -> None:
             if bar.disable:
-                print(f"saved {games} of {arguments.episodes} games, {steps} steps", flush=True)
+                print(f"saved {games} of {episodes} games, {steps} steps", flush=True)
             else:
                 bar.update(games - bar.n)
 
         recording = record(
             arguments.id,
-            arguments.output,
+            output,
             encoder,
-            episodes=arguments.episodes,
+            episodes=episodes,
             policy=policy,
             seed=arguments.seed,
             max_steps=arguments.max_steps,
@@ -59,7 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
             **history,
         )
     games = len(set(recording.episode_seeds))
-    print(f"{arguments.output} holds {games:,} games, {recording.steps:,} steps")
+    print(f"{output} holds {games:,} games, {recording.steps:,} steps")
 
 
 def _policy(name: str | None) -> Callable[..., Any] | None:
@@ -70,8 +86,9 @@ def _policy(name: str | None) -> Callable[..., Any] | None:
     if not source:
         raise ValueError(f"--policy must be FILE.py:NAME, MODULE:NAME or random, got {name!r}.")
     if source.endswith(".py"):
-        sys.path.insert(0, str(Path(source).absolute().parent))  # as for a script: its neighbours
-        names = runpy.run_path(source)
+        script = typed_path(source)
+        sys.path.insert(0, str(script.absolute().parent))  # as for a script: its neighbours
+        names = runpy.run_path(str(script))
     else:
         sys.path.insert(0, str(Path.cwd()))  # as `python -m` does
         names = vars(importlib.import_module(source))

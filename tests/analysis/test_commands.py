@@ -1,6 +1,8 @@
 import csv
 import json
+import os
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -96,6 +98,9 @@ def test_compare_takes_presets_and_recordings(capsys):
         ("compare CartPole-v1 --csv .", "is a folder"),
         ("compare CartPole-v1 --time 2.5", "whole number of steps"),
         ("compare missing.h5", "missing.h5"),
+        ("compare CartPole-v1 --csv t --json ./t", "--csv and --json both name t"),
+        ("compare CartPole-v1 --json t.png --plot t.png", "--json and --plot both name"),
+        ("preview CartPole-v1 -o ~no-such-user/p.png", "names no home"),
     ],
 )
 def test_mistakes_end_with_one_message_and_no_file(words, message, capsys, tmp_path):
@@ -110,3 +115,49 @@ def test_demo_and_compare_take_a_signed_preset(capsys, tmp_path):
     assert main([*words, "--preprocess", "ram,rgb80", "--csv", "table.csv"]) == 0
     with (tmp_path / "table.csv").open() as file:
         assert [row["pipeline"] for row in csv.DictReader(file)] == ["ram", "rgb80"]
+
+
+QUICK_COMPARE = "--encoders regular --time 4 --steps 5 --seeds 1"
+
+
+def test_every_path_may_start_with_a_tilde_that_the_shell_left(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (home / "agent.py").write_text("def act(spikes):\n    return 1\n")
+    for words in (
+        "preview CartPole-v1 --steps 2 --output=~/p.png",
+        "demo CartPole-v1 --steps 1 --output=~/d.gif",
+        "record CartPole-v1 --episodes 1 --output=~/r.h5 --policy=~/agent.py:act",
+        f"compare ~/r.h5 {QUICK_COMPARE} --csv=~/t.csv --json=~/t.json --plot=~/t.svg",
+    ):
+        assert main(words.split()) == 0
+    written = {"p.png", "d.gif", "r.h5", "t.csv", "t.json", "t.svg"}
+    assert {path.name for path in home.iterdir()} == written | {"agent.py"}
+    assert list(tmp_path.iterdir()) == [home]
+
+
+def test_an_output_may_not_be_another_or_the_recording_under_any_name(tmp_path, capsys):
+    shard = spikeenv.record("CartPole-v1", "run/shard-000000000.h5", episodes=1).path
+    before = shard.read_bytes()
+    os.link(shard, "hard.png")
+    (tmp_path / "soft").symlink_to("table")
+    for words, message in (
+        (f"{shard} --plot hard.png", "is the recording itself"),
+        ("run --csv run/shard-000000000.h5", "is the recording itself"),
+        ("run --csv soft --json table", "both name"),
+    ):
+        assert main(["compare", *words.split()]) == 2
+        assert message in capsys.readouterr().err
+    assert shard.read_bytes() == before
+    assert main(f"compare run {QUICK_COMPARE} --csv /dev/null --json /dev/null".split()) == 0
+
+
+@pytest.mark.parametrize("words", ["preview CartPole-v1 -o", "compare CartPole-v1 --plot"])
+def test_a_format_that_needs_tex_is_refused_in_one_line(words, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / "p.pgf").write_text("an earlier picture")
+    assert main([*words.split(), "p.pgf"]) == 2
+    out, err = capsys.readouterr()
+    assert re.fullmatch(r".*cannot write p\.pgf here: .*latex.*another ending.*\n", err)
+    assert (out, (tmp_path / "p.pgf").read_text()) == ("", "an earlier picture")
