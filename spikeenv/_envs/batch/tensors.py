@@ -1,5 +1,8 @@
 """The tensors that hold a batch's rewards and flags."""
 
+import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,34 @@ from spikeenv._core.host import on_host
 from spikeenv.encoders._inputs import CPU
 
 
-class RowTensor(torch.Tensor):
+class _EqualToTensor(type(torch.Tensor)):  # type: ignore[misc]
+    """Makes a subclass pass `type(x) in (Tensor, ...)`, which guards what torch.compile builds.
+
+    That test keeps out subclasses that redefine torch's operators, and ours redefines none.
+    """
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is torch.Tensor
+
+    def __hash__(cls) -> int:
+        return hash(torch.Tensor)
+
+
+def _keeping_class(operator: Callable[..., Any], with_operand: type = object) -> Any:
+    """A tensor's `operator`, with a result that NumPy can go on with."""
+
+    def keeping(self: torch.Tensor, *operands: Any) -> Any:
+        result = operator(self, *operands)
+        if type(result) is torch.Tensor and all(isinstance(x, with_operand) for x in operands):
+            result.__class__ = RowTensor
+        return result
+
+    # torch.jit.trace compares the source lines of two runs, of which one has plain copies.
+    tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+    return property(lambda self: partial(operator if tracing() else keeping, self))
+
+
+class RowTensor(torch.Tensor, metaclass=_EqualToTensor):
     """A tensor that NumPy can also compute with, which Gymnasium's vector wrappers rely on.
 
     `array += tensor` fails on a plain one. Arithmetic, copies and pickles give plain ones.
@@ -34,27 +64,22 @@ class RowTensor(torch.Tensor):
         # Or NumPy would read the mask of a batch of one as the index 0 or 1.
         raise TypeError("The rewards or flags of a batch are not an integer index.")
 
-    def __or__(self, other: Any) -> torch.Tensor:
-        return self.bitwise_or(other).as_subclass(RowTensor)
-
-    def __and__(self, other: Any) -> torch.Tensor:
-        return self.bitwise_and(other).as_subclass(RowTensor)
-
-    def __invert__(self) -> torch.Tensor:
-        return self.bitwise_not().as_subclass(RowTensor)
-
-    def __getitem__(self, index: Any) -> torch.Tensor:
-        item = super().__getitem__(index)
-        return item.as_subclass(RowTensor) if isinstance(index, np.ndarray) else item
+    __or__ = _keeping_class(torch.Tensor.__or__)
+    __and__ = _keeping_class(torch.Tensor.__and__)
+    __invert__ = _keeping_class(torch.Tensor.__invert__)
+    __getitem__ = _keeping_class(torch.Tensor.__getitem__, with_operand=np.ndarray)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self._plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
-        return self.clone()
+        return copy.deepcopy(self._plain(), memo)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return repr(self.detach())
+        return repr(self._plain())
+
+    def _plain(self) -> torch.Tensor:
+        return self.detach().requires_grad_(self.requires_grad)
 
 
 def _arrays(value: Any) -> Any:
