@@ -14,7 +14,7 @@ from ._analysis.diagnose import diagnose as diagnose
 from ._analysis.fit import fit_stages as fit_stages
 from ._core.warning import SpikeWarning as SpikeWarning
 from ._envs.batch.environment import BatchedEnvironment as BatchedEnvironment
-from ._envs.batch.pool import WorkerError as WorkerError
+from ._envs.batch.process import WorkerError as WorkerError
 from ._envs.single import GymEnvironment as GymEnvironment
 from ._envs.single import SpikeObservation as SpikeObservation
 from ._frames.rules import EpisodeRules as EpisodeRules

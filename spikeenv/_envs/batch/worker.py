@@ -4,17 +4,19 @@ import multiprocessing
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import traceback
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import cv2
+from numba.core import event
 
+from spikeenv._envs.batch.channel import Channel
 from spikeenv._envs.batch.group import IDLE, Plan, RowGroup
-from spikeenv._envs.batch.table import TableLayout
+from spikeenv._envs.batch.table import Table, TableLayout
+from spikeenv._envs.batch.threads import use_one_thread
 
 
 class Failure(NamedTuple):
@@ -25,37 +27,50 @@ class Failure(NamedTuple):
     traceback: str
 
 
-class Assignment(NamedTuple):
-    """What a worker is started with."""
+def serve(
+    end: socket.socket, layout: TableLayout, buffers: dict[str, Any], busy_row: Any, compiling: Any
+) -> None:
+    """Answer calls until the parent hangs up. The first is "build", with each row's pickled plan.
 
-    plans: dict[int, bytes]  # pickled, by row
-    layout: TableLayout
-    buffers: dict[str, Any]  # the shared memory of the table
-
-
-def serve(connection: Connection, assignment: Assignment, busy_row: Any) -> None:
-    """Answer calls until told to stop. `busy_row` tells the parent whom to blame for a hang."""
+    `buffers` is the shared memory of the table. The shared integers `busy_row` and `compiling`
+    tell the parent whom to blame for a hang, and when to be patient.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    cv2.setNumThreads(0)  # the workers already fill the cores
+    use_one_thread()
     _wake_without_preempting()
-    host = _Host(assignment, busy_row)
+    event.register("numba:compiler_lock", _CompilerWatch(compiling))
+    channel, host = Channel(end, blocking=True), _Host(layout.table_in(buffers), busy_row)
     with suppress(EOFError, ConnectionError):
-        while (call := pickle.loads(connection.recv_bytes())) is not None:
-            connection.send_bytes(host.answer(*call))
-    if host.group is not None:
-        host.group.close()
+        while True:
+            if (call := channel.receive()) is not None:
+                channel.send(host.answer(*pickle.loads(call)))
+    host.group.close()
+
+
+class _CompilerWatch(event.Listener):  # type: ignore[misc]
+    """Keeps `compiling` above 0 while numba makes a kernel, which takes seconds on a first run."""
+
+    def __init__(self, compiling: Any) -> None:
+        self._compiling = compiling
+
+    def on_start(self, _: object) -> None:
+        self._compiling.value += 1
+
+    def on_end(self, _: object) -> None:
+        self._compiling.value -= 1
 
 
 class _Host:
-    def __init__(self, assignment: Assignment, busy_row: Any) -> None:
-        self._plans, self._busy_row = assignment.plans, busy_row
-        self._table = assignment.layout.table_in(assignment.buffers)
-        self.group: RowGroup | None = None
+    def __init__(self, table: Table, busy_row: Any) -> None:
+        self._table, self._busy_row = table, busy_row
+        self.group = RowGroup({}, table)
 
     def answer(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> bytes:
         try:
-            self.group = self.group or self._built()
+            if method == "build":
+                self._build(arguments)
+                return self._pickled({})
             return self._pickled(self.group.call(method, arguments))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
@@ -63,13 +78,13 @@ class _Host:
         finally:
             self._busy_row.value = IDLE
 
-    def _built(self) -> RowGroup:
+    def _build(self, plans: dict[int, tuple[Any, ...]]) -> None:
         envs = {}
-        for index, pickled in self._plans.items():
-            self._busy_row.value = index
+        for row, (pickled,) in plans.items():
+            self._busy_row.value = row
             plan: Plan = pickle.loads(pickled)
-            envs[index] = plan.build()
-        return RowGroup(envs, self._table, self._busy_row)
+            envs[row] = plan.build()
+        self.group = RowGroup(envs, self._table, self._busy_row)
 
     def _pickled(self, results: dict[int, Any]) -> bytes:
         try:
