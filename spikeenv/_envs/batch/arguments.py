@@ -1,5 +1,6 @@
 """Checks the arguments that only a batch has."""
 
+import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
@@ -10,13 +11,16 @@ import numpy as np
 from gymnasium import Env, registry
 from gymnasium.vector import AutoresetMode
 
-from spikeenv._core.aliases import Array
+from spikeenv._core.aliases import Array, Info
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import levels_of
 from spikeenv._envs.batch.group import Plan
 from spikeenv._envs.batch.rows import Summary
 from spikeenv._envs.shared import EnvOptions
 from spikeenv.encoders._arguments import one_of, whole_number
+from spikeenv.encoders._limits import check_size
+
+_LEAST_BYTES_AN_ENV = 8192  # CartPole with its wrappers takes 11,000
 
 
 def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: Any) -> list[Plan]:
@@ -30,23 +34,29 @@ def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: 
                 "env must be an id, a function that makes an env, a list of those, or a "
                 f"VectorEnv, got {source!r}.{mend}"
             )
-    if not listed:
-        if num_envs is None:
-            raise TypeError("Give num_envs, the number of rows, or a list of envs.")
-        sources *= row_count(num_envs)
-    elif not sources or (num_envs is not None and row_count(num_envs) != len(sources)):
+    if not listed and num_envs is None:
+        raise TypeError("Give num_envs, the number of rows, or a list of envs.")
+    rows = len(sources) if num_envs is None else row_count(num_envs)
+    if listed and (not sources or rows != len(sources)):
         raise ValueError(f"env lists {len(sources)} envs, but num_envs is {num_envs}.")
-    callbacks = on_frame if isinstance(on_frame, list | tuple) else [on_frame] * len(sources)
-    if len(callbacks) != len(sources):
-        raise ValueError(f"on_frame lists {len(callbacks)} functions for {len(sources)} rows.")
-    return [
+    check_size("Even the smallest envs", {"envs": rows}, _LEAST_BYTES_AN_ENV)
+    plans = [
         Plan(
             source,
-            replace(env_options.frame_options, on_frame=callback),
+            env_options.frame_options,
             env_options.need_unit,
             registry.get(source) if isinstance(source, str) else None,
         )
-        for source, callback in zip(sources, callbacks, strict=True)
+        for source in sources
+    ] * (rows // len(sources))
+    if on_frame is None:
+        return plans
+    callbacks = on_frame if isinstance(on_frame, list | tuple) else [on_frame] * rows
+    if len(callbacks) != rows:
+        raise ValueError(f"on_frame lists {len(callbacks)} functions for {rows} rows.")
+    return [
+        replace(plan, options=replace(plan.options, on_frame=callback))
+        for plan, callback in zip(plans, callbacks, strict=True)
     ]
 
 
@@ -62,7 +72,13 @@ def worker_count(parallel: object, rows: int) -> int:
     if isinstance(parallel, bool | np.bool_):
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         parallel = cores if parallel else 0
-    return min(whole_number("parallel", parallel), rows)
+    workers = min(whole_number("parallel", parallel), rows)
+    if workers and multiprocessing.current_process().daemon:
+        raise RuntimeError(
+            "A daemonic process, such as a worker of a DataLoader or of multiprocessing.Pool, "
+            "cannot start workers of its own. Use parallel=False there."
+        )
+    return workers
 
 
 def autoreset_name(autoreset: object) -> str:
@@ -104,6 +120,17 @@ def seeds_for(seed: Any, rows: int) -> list[int | None] | None:
     if len(seed) != rows:
         raise ValueError(f"seed lists {len(seed)} seeds for {rows} rows.")
     return [None if value is None else whole_number("seed", value) for value in seed]
+
+
+def reset_options(options: Info | None) -> Info:
+    """A copy of `options`, after a tensor under `reset_mask` has become an array on its memory.
+
+    Gymnasium's RecordEpisodeStatistics reads the mask from the same dict once the batch is reset,
+    and takes only an array. Without the mask it would clear the statistics of every row.
+    """
+    if isinstance(options, dict) and "reset_mask" in options:
+        options["reset_mask"] = on_host(options["reset_mask"])
+    return dict(options or {})
 
 
 def reset_mask(mask: Any, rows: int) -> Array:

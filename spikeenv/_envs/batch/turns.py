@@ -1,0 +1,52 @@
+"""Keeps the calls on a batch apart, when other threads or signal handlers make them too."""
+
+import time
+from collections.abc import Callable
+from functools import wraps
+from threading import get_ident
+from typing import Any, TypeVar, cast
+
+Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_READ_ONLY = ("state_dict", "render")
+
+
+class Turns:
+    """Refuses a call during another, before it does anything.
+
+    A call that moves the rows waits for another thread's read-only call instead, so that a thread
+    that saves checkpoints cannot make the training loop fail.
+    """
+
+    def __init__(self) -> None:
+        # Names and threads, of which the first is running. A lock could not be copied or pickled.
+        self._calls: list[tuple[str, int]] = []
+
+    def take(self, name: str, function: Callable[..., Result], /, *args: Any, **kw: Any) -> Result:
+        """Call `function`, for the method `name`, while no other call is running."""
+        calls, call = self._calls, (name, get_ident())
+        try:
+            calls.append(call)
+            while (running := calls[0]) is not call:
+                if name in _READ_ONLY or running[0] not in _READ_ONLY or running[1] == call[1]:
+                    raise RuntimeError(
+                        f"{name}() was called during {running[0]}(), by another thread, a signal "
+                        "handler or a callback, and has done nothing. A batch takes one call at a "
+                        "time: make this one between steps."
+                    )
+                time.sleep(0.001)
+            return function(*args, **kw)
+        finally:
+            calls.remove(call)
+
+
+def in_turn(method: Method) -> Method:
+    """Make a method take its turn in its object's `_turns`."""
+    name = method.__name__
+
+    @wraps(method)
+    def taking_turns(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._turns.take(name, method, self, *args, **kwargs)
+
+    return cast(Method, taking_turns)
