@@ -24,6 +24,7 @@ from spikeenv._envs.batch.ready import ReadyRows
 from spikeenv._envs.batch.rows import Rows, Summary
 from spikeenv._envs.batch.table import TableLayout
 from spikeenv._envs.batch.tensors import row_tensor
+from spikeenv._envs.batch.turns import Turns, in_turn
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.observe import OBSERVATION_KEYS
@@ -96,7 +97,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             if not isinstance(env, VectorEnv):
                 self._rows.close()
             raise
-        self._started = False
+        self._started, self._turns = False, Turns()
 
     def _describe(self, summaries: list[Summary], env_options: EnvOptions) -> None:
         arguments.check_rows_agree(summaries)
@@ -128,13 +129,14 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             **coding_config(self.codec),
         }
 
+    @in_turn
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[torch.Tensor, Info]:
         """Begin new episodes, from one seed or a list of them.
 
         With `options={"reset_mask": mask}` only those rows do, and the others repeat their spikes.
         """
         self._check_open()
-        options = dict(options or {})
+        options = arguments.reset_options(options)
         mask = arguments.reset_mask(options.pop("reset_mask", None), self.num_envs)
         seeds = arguments.seeds_for(seed, self.num_envs)
         if not mask.all() and not self._started:
@@ -146,6 +148,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             self.action_space.seed(seeds[0])
         return self._spikes(info), info
 
+    @in_turn
     def step(
         self, actions: Any
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, Info]:
@@ -227,8 +230,11 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         if self.render_mode is None:
             raise ValueError("To render, make the env with render_mode='rgb_array' or 'human'.")
         self._check_open()
+        if isinstance(self._rows, WorkerRows):  # other rows may render in mid-step, from on_frame
+            return self._turns.take("render", self._rows.render)
         return self._rows.render()
 
+    @in_turn
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here, serial or parallel, for `torch.save`."""
         self._check_started()
@@ -245,6 +251,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         }
         return to_checkpoint(self._config, state)
 
+    @in_turn
     def load_state_dict(self, state: Mapping[str, Any]) -> tuple[torch.Tensor, Info]:
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
         self._check_open()
