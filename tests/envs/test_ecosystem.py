@@ -2,6 +2,7 @@
 
 import copy
 import io
+import multiprocessing
 
 import gymnasium
 import imageio_ffmpeg
@@ -11,6 +12,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import RecordEpisodeStatistics, RecordVideo, vector
 from stable_baselines3 import PPO
+from torch.utils.data import default_collate
 
 from spikeenv import BatchedEnvironment, GymEnvironment, SpikeObservation
 from spikeenv.encoders import PoissonEncoder, RegularEncoder
@@ -76,10 +78,70 @@ def test_rewards_and_flags_behave_as_plain_tensors_too():
     torch.save(rewards, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
     derived = [loaded, copy.deepcopy(rewards), rewards * ~terminated, np.float64(1) * rewards]
-    assert [(type(x), x.dtype, x.tolist()) for x in derived] == [
-        (torch.Tensor, torch.float32, [1, 1])
+    assert [(type(x) is torch.Tensor, x.dtype, x.tolist()) for x in derived] == [
+        (True, torch.float32, [1, 1])
     ] * 4
     assert repr(rewards) == "tensor([1., 1.])"
+
+
+@pytest.mark.parametrize("mode", ["next_step", "disabled", "hold"])
+def test_statistics_follow_a_masked_reset(mode):
+    env = vector.RecordEpisodeStatistics(BatchedEnvironment("CartPole-v1", 3, autoreset=mode))
+    env.reset(seed=0)
+    scores = []
+    for _ in range(100):
+        _, _, terminated, truncated, info = env.step(env.action_space.sample())
+        if (terminated | truncated).any():
+            scores.extend(info["game"]["score"][info["_game"]])
+            env.reset(options={"reset_mask": terminated | truncated})
+    assert list(env.return_queue) == list(env.length_queue) == scores
+    assert len(scores) > 6
+
+
+def target(rewards, ended):
+    return rewards + 0.5 * ~(ended | ended)
+
+
+def gradient_of_compiled(rewards, ended):
+    weights = torch.ones(2, requires_grad=True)
+    loss = torch.compile(lambda w, r, e: (w * target(r, e)).sum(), backend="aot_eager")
+    loss(weights, rewards, ended).backward()
+    return weights.grad
+
+
+def through_a_queue(*tensors):
+    queue = multiprocessing.SimpleQueue()
+    queue.put(tensors)
+    return target(*queue.get())
+
+
+def learnable_copy(rewards, ended):
+    rewards = copy.deepcopy(rewards.requires_grad_())
+    (rewards * target(rewards, ended).detach()).sum().backward()
+    return rewards.grad
+
+
+USES = {
+    "compile": lambda *x: torch.compile(target, backend="aot_eager", fullgraph=True)(*x),
+    "compiled gradient": gradient_of_compiled,
+    "trace": lambda *x: torch.jit.trace(target, x)(*x),
+    "vmap": torch.vmap(target),
+    "collate": lambda *x: target(*default_collate([x, x]))[0],
+    "queue": through_a_queue,
+    "learnable copy": learnable_copy,
+    "mask with an array": lambda r, e: r + 0.5 * torch.as_tensor(~(e & np.ones(2, bool))),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
+@pytest.mark.parametrize("use", USES)
+def test_rewards_and_flags_go_where_plain_tensors_go(use):
+    makers = [lambda n=n: gymnasium.make("CartPole-v1", max_episode_steps=n) for n in (1, 9)]
+    env = BatchedEnvironment(makers)
+    env.reset(seed=0)
+    _, rewards, _, truncated, _ = env.step([0, 1])
+    result = USES[use](rewards, truncated)
+    assert (type(result) is torch.Tensor, result.tolist()) == (True, [1, 1.5])
 
 
 def test_video_of_a_batch(tmp_path):
