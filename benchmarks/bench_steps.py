@@ -9,7 +9,6 @@ from functools import partial
 
 import ale_py
 import gymnasium
-import numpy as np
 
 from benchmarks.timing import Figure, duration, interleaved
 from spikeenv import GymEnvironment
@@ -24,7 +23,8 @@ HISTORY = {"history_length": 2, "delta": 2}
 
 def against_bare(work, env, bare, at_most=None, steps=40, rounds=40) -> Figure:
     """Both play the very same games in alternating bursts. Resets are not timed."""
-    actions = np.random.default_rng(0).integers(bare.action_space.n, size=(rounds, steps)).tolist()
+    bare.action_space.seed(0)
+    actions = [[bare.action_space.sample() for _ in range(steps)] for _ in range(rounds)]
     players = [Player(env), Player(bare)]
     bursts = [[player.seconds_a_step(burst) for player in players] for burst in actions]
     ratio = statistics.median(ours / theirs for ours, theirs in bursts)

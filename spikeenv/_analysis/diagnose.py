@@ -18,6 +18,7 @@ from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, requ
 from spikeenv.encoders._arguments import flag, whole_number
 from spikeenv.preprocess import Binarize, Population
 
+FEWEST_STEPS = 50
 _ENOUGH_VARIANCE = 0.9
 _OFTEN_CLIPPED = 0.15
 _MOST_NAMED = 32  # values; a larger part is judged as a whole
@@ -73,7 +74,7 @@ def diagnose(
     ['coarse']
     """
     env, policy = require_spiking("diagnose", env), checked_policy(policy)
-    steps, seed = whole_number("steps", steps, 50), whole_number("seed", seed)
+    steps, seed = whole_number("steps", steps, FEWEST_STEPS), whole_number("seed", seed)
     frames, length = frames_of(env), env.encoder.steps
     before, after = math.prod(frames.pipeline.space.shape), math.prod(env.frame_space.shape)
     if after % before:

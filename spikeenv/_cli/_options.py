@@ -12,6 +12,7 @@ from typing import Any
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
+from spikeenv._analysis.fit import fit_stages
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import one_of, whole_number
@@ -34,10 +35,10 @@ def add_env_options(
     add, default, words = parser.add_argument, " (default %(default)s)", ", ".join(_BY_WORD)
     if several:
         add("--encoders", nargs="+", metavar="NAME", help=f"{words} (default: all that spike)")
-        add("--preprocess", nargs="+", metavar="PRESET", help="presets (default auto)")
+        add("--preprocess", nargs="+", metavar="PRESET", help="presets, or fit (default auto)")
     else:
         add("--encoder", default="poisson", metavar="NAME", help=words + default)
-        add("--preprocess", default="auto", metavar="PRESET", help="a preset" + default)
+        add("--preprocess", default="auto", metavar="PRESET", help="a preset, or fit" + default)
     add("--time", type=float, default=time, metavar="MS", help="spike time a frame" + default)
     usual = " (default 1 for images, 0 for vectors)" if history is None else default
     add(
@@ -59,10 +60,12 @@ def history_options(history: int, delta: int) -> dict[str, Any]:
     return {}
 
 
-def fitted_preset(preset: str, encoders: Iterable[Encoder], history: object) -> Any:
-    """`preset`, moved to [0, 1] if it is signed and that is needed: no flag can add a stage."""
+def named_preprocess(word: str, env_id: str, encoders: Iterable[Encoder], history: object) -> Any:
+    """What --preprocess stands for: "fit" or a preset, moved to [0, 1] if that is needed."""
+    if word == "fit":
+        return fit_stages(env_id)
     need_unit = history or not all(encoder.any_range for encoder in encoders)
-    return [preset, Rescale()] if need_unit and preset in ("ram", "rgb80") else preset
+    return [word, Rescale()] if need_unit and word in ("ram", "rgb80") else word
 
 
 def named_encoder(word: str, time: float) -> Encoder:

@@ -10,9 +10,9 @@ from spikeenv._cli._options import (
     check_distinct,
     check_output,
     check_picture,
-    fitted_preset,
     history_options,
     named_encoder,
+    named_preprocess,
     typed_path,
 )
 from spikeenv._recording.dataset import Recording
@@ -44,7 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
     encoders = chosen or list(default_encoders(arguments.time).values())
     options = history_options(arguments.history, arguments.delta)
     presets = {
-        name: fitted_preset(name, encoders, options) for name in _words(arguments.preprocess)
+        name: named_preprocess(name, arguments.id, encoders, options)
+        for name in _words(arguments.preprocess)
     }
     if len(presets) == 1:
         (options["preprocess"],) = presets.values()

@@ -11,9 +11,9 @@ from tqdm import tqdm
 from spikeenv._cli._options import (
     add_env_options,
     check_output,
-    fitted_preset,
     history_options,
     named_encoder,
+    named_preprocess,
     typed_path,
 )
 from spikeenv._core.spaces import within_unit
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _make(arguments: argparse.Namespace) -> GymEnvironment:
     encoder = named_encoder(arguments.encoder, arguments.time)
-    preprocess = fitted_preset(arguments.preprocess, [encoder], arguments.history)
+    preprocess = named_preprocess(arguments.preprocess, arguments.id, [encoder], arguments.history)
     with GymEnvironment(arguments.id, encoder, preprocess=preprocess) as bare:
         history = arguments.history
         if history is None:  # a vector changes so little in a step that its differences are silent

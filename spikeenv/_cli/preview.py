@@ -1,15 +1,21 @@
 """`spikeenv preview`: draw every stage of a pipeline, with its density and the motion it keeps."""
 
 import argparse
+import warnings
 from collections import defaultdict
+from typing import Any
 
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
+from spikeenv._analysis.diagnose import FEWEST_STEPS, diagnose
 from spikeenv._analysis.motion import MotionCounter
 from spikeenv._analysis.survey import survey
-from spikeenv._cli._options import check_picture, typed_path
+from spikeenv._cli._options import check_picture, named_encoder, named_preprocess, typed_path
 from spikeenv._core.aliases import Array
+from spikeenv._core.warning import SpikeWarning
+from spikeenv._envs.single import GymEnvironment
+from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._frames import draw_frame, panel_width, shown_range
 from spikeenv.plot._stages import drawable_stages, in_colour
@@ -18,7 +24,9 @@ from spikeenv.plot._stages import drawable_stages, in_colour
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default %(default)s)"
     add("id", metavar="ID", help="the env, such as ALE/Pong-v5")
-    add("--preprocess", default="auto", metavar="PRESET", help="a preset" + default)
+    add("--preprocess", default="auto", metavar="PRESET", help="a preset, or fit" + default)
+    add("--encoder", default="regular", metavar="NAME", help="the one to diagnose" + default)
+    add("--time", type=float, default=8, metavar="MS", help="its spike time a frame" + default)
     add("--steps", type=int, default=300, metavar="N", help="random steps to play" + default)
     add("--seed", type=int, default=0, metavar="N", help="for the game and the actions" + default)
     add("-o", "--output", default="preview.png", metavar="FILE", help="file" + default)
@@ -29,10 +37,12 @@ def run(arguments: argparse.Namespace) -> None:
     seed = whole_number("--seed", arguments.seed)
     output = typed_path(arguments.output)
     check_picture(output)
+    encoder = named_encoder(arguments.encoder, arguments.time)
+    preprocess = named_preprocess(arguments.preprocess, arguments.id, [], None)
 
     counters: defaultdict[int, MotionCounter] = defaultdict(MotionCounter)
     shown: list[tuple[str, Array]] = []
-    played = survey(arguments.id, steps, seed, arguments.preprocess)
+    played = survey(arguments.id, steps, seed, preprocess)
     for step in tqdm(played, total=steps + 1, unit="step", leave=False, delay=2, disable=None):
         stages = drawable_stages(step.env)
         for place, (_, frame) in enumerate(stages):
@@ -54,7 +64,26 @@ def run(arguments: argparse.Namespace) -> None:
     print(title)
     for row in [("stage", "shape", "density", "motion kept"), *rows]:
         print("{:<15}{:<12}{:>8}{:>13}".format(*row))
+    if arguments.preprocess == "fit":
+        print(f"preprocess={preprocess!r}")
+    print(f"with {encoder}:")
+    for line in _findings(arguments.id, encoder, preprocess, steps, seed):
+        print(f"  {line}")
     print(f"wrote {output}")
+
+
+def _findings(env_id: str, encoder: Encoder, preprocess: Any, steps: int, seed: int) -> list[str]:
+    if isinstance(preprocess, str):
+        preprocess = named_preprocess(preprocess, env_id, [encoder], None)
+    try:
+        env = GymEnvironment(env_id, encoder, preprocess=preprocess)
+    except ValueError as refusal:  # the frames were made, so it is the encoder that refuses them
+        return [str(refusal)]
+    with env, warnings.catch_warnings(action="ignore", category=SpikeWarning):  # given above
+        found = diagnose(env, steps=max(steps, FEWEST_STEPS), seed=seed, progress=False)
+    return [str(finding) for finding in found] or [
+        "nothing is silent, saturated, clipped or coarse"
+    ]
 
 
 def _kept(counter: MotionCounter) -> str:

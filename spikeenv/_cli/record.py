@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from spikeenv._cli._options import (
     add_env_options,
-    fitted_preset,
     history_options,
     named_encoder,
+    named_preprocess,
     typed_path,
 )
 from spikeenv._recording.record import DEFAULT_EPISODES, games_to_hold, record
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
             ray=arguments.ray,
             shard_size=arguments.shard_size,
             on_saved=report,
-            preprocess=fitted_preset(arguments.preprocess, [encoder], history),
+            preprocess=named_preprocess(arguments.preprocess, arguments.id, [encoder], history),
             **history,
         )
     games = len(set(recording.episode_seeds))

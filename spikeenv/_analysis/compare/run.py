@@ -43,8 +43,8 @@ def compare(
     """Run every encoder on the same frames, and tabulate what each costs and what it keeps.
 
     Args:
-        env_or_frames: An id or an env, which is reset and played; a `Recording`; or frames
-            `(N, C, H, W)` or `(N, L)`.
+        env_or_frames: An id or an env, which is reset and played; a `Recording`; or an array:
+            frames `(N, C, H, W)` or `(N, L)`, a video `(N, H, W, 3)` or one signal `(N,)`.
         encoders: A list, or a dict by name, of encoders or plain callables. By default, every
             built-in spiking encoder with `time=32`.
         pipelines: Preprocessing choices to compare as well, on the same games: a list of presets,
@@ -61,7 +61,7 @@ def compare(
         jitter: The deviation in ms by which spikes move, for the `_jittered` columns.
         progress: Show a progress bar.
         options: With an id or a plain env, those of `GymEnvironment` that make frames, such as
-            `preprocess`, `history_length`, `temporal` and `episode`.
+            `preprocess`, `history_length`, `temporal` and `episode`. An array takes all but the last.
     """
     steps, seed_list = whole_number("steps", steps, 1), _seeds(seeds)
     drop = real_number("drop", drop, minimum=0, maximum=1)

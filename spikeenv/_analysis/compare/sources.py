@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
+from spikeenv._analysis.compare.arrays import frames_from
 from spikeenv._analysis.compare.labels import built_in_labeller, named_columns, stacked
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
@@ -19,7 +20,6 @@ from spikeenv._envs.rollout import SpikingEnv, frames_of, play
 from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.dataset import Recording
-from spikeenv._spikes.layouts import as_numbers
 from spikeenv.encoders._arguments import did_you_mean, is_list
 from spikeenv.encoders._limits import check_size
 
@@ -81,7 +81,7 @@ class Played:
 class Stored:
     """Each seed draws its own frames, if there are more than are asked for."""
 
-    def __init__(self, store: Any, labels: Any, episode_ids: Any) -> None:
+    def __init__(self, store: Recording | Array, labels: Any, episode_ids: Any) -> None:
         self._episode_ids = None
         if isinstance(store, Recording):
             if episode_ids is not None:
@@ -93,7 +93,7 @@ class Stored:
             low, high = value_range(store.codec.frame_space)
             self.bounds = low * self._gain, high * self._gain
         else:
-            self._store = frames = _as_frames(store)
+            self._store = frames = store
             self.name, self._length, self.shape = "stored frames", len(frames), frames.shape[1:]
             self.bounds, self._gain = (min(float(frames.min()), 0), max(float(frames.max()), 1)), 1
             if episode_ids is not None:
@@ -139,15 +139,20 @@ def open_sources(
     if isinstance(source, gymnasium.vector.VectorEnv):
         raise TypeError("compare plays one env, not a batch. Give its id or a GymEnvironment.")
     is_env = isinstance(source, str | gymnasium.Env)
-    if (pipelines is not None or options) and (isinstance(source, SpikingEnv) or not is_env):
+    if (pipelines is not None or options) and isinstance(source, SpikingEnv | Recording):
         raise ValueError(
-            f"{next(iter(options), 'pipelines')} applies to an id or a plain Gymnasium env, but "
+            f"{next(iter(options), 'pipelines')} applies to an id, a plain env or an array, but "
             "these frames are preprocessed already. Give the id."
         )
     if not is_env:
         if policy is not None:
             raise ValueError("Stored frames have been played already. Leave policy out.")
-        return {"": Stored(source, labels, episode_ids)}
+        if isinstance(source, Recording):
+            return {"": Stored(source, labels, episode_ids)}
+        return {
+            name: Stored(frames_from(source, variant, episode_ids), labels, episode_ids)
+            for name, variant in variants.items()
+        }
     if episode_ids is not None:
         raise ValueError("episode_ids goes with an array of frames. For more play, raise steps.")
     if isinstance(source, SpikingEnv):
@@ -198,24 +203,6 @@ def _variants(pipelines: Any, shared: Mapping[str, Any]) -> Iterator[tuple[str, 
                 mend = " steps says how much to play, and episode_ids goes with an array."
             raise TypeError(f"compare has no argument {key!r}.{mend or did_you_mean(key, known)}")
         yield str(name), variant
-
-
-def _as_frames(source: Any) -> Array:
-    if not isinstance(source, list | tuple) and not hasattr(source, "shape"):
-        raise TypeError(
-            f"compare needs an id, an env, a spikeenv.Recording or frames (N, ...), got {source!r}."
-        )
-    frames = as_numbers("frames", source)
-    if frames.ndim < 2 or not frames.size:
-        raise ValueError(f"frames must be (N, C, H, W) or (N, L), got shape {frames.shape}.")
-    if frames.ndim == 4 and frames.shape[-1] in (1, 3) and frames.shape[1] > 4:
-        raise ValueError(
-            f"frames of shape {frames.shape} have their colours last. Give (N, C, H, W), as "
-            "frames.transpose(0, 3, 1, 2) makes."
-        )
-    if not np.isfinite(frames).all():
-        raise ValueError("frames hold NaN or infinity. Replace them, for instance by nan_to_num.")
-    return frames
 
 
 def _room_for(count: int, shape: tuple[int, ...]) -> Array:
