@@ -1,5 +1,6 @@
 """Reads actions in the forms that users give them, and refuses the rest before a game moves."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,9 +24,13 @@ class ActionReader:
         self._parts = {key: ActionReader(part) for key, part in children(space).items()}
         box = as_box(space)
         self._bounds = None
+        self._form: tuple[Any, ...] = ()  # the shape and dtype of an action that is a vector
         if isinstance(box, spaces.Box):
             # Finite, so that comparing with them also refuses infinity.
             self._bounds = np.nan_to_num(box.low), np.nan_to_num(box.high)
+            if space.shape and len(space.shape) == 1:
+                self._form = (space.shape, space.dtype)
+                self._bounds_as_lists = [bound.tolist() for bound in self._bounds]
 
     def one(self, action: Any) -> Any:
         """One action, with or without a batch axis of 1."""
@@ -44,15 +49,12 @@ class ActionReader:
                 return int(checked) if self._indices else checked
         raise ValueError(f"Expected one action, {self._wanted()}, got shape {array.shape}.")
 
-    def _is_legal_as_it_is(self, action: Any) -> Any:
-        space, bounds = self._space, self._bounds
-        if type(action) is not np.ndarray or bounds is None or self._indices:
+    def _is_legal_as_it_is(self, action: Any) -> bool:
+        if type(action) is not np.ndarray or (action.shape, action.dtype) != self._form:
             return False
-        has_form = action.shape == space.shape and action.dtype == space.dtype
-        return (
-            has_form
-            and np.count_nonzero((action >= bounds[0]) & (action <= bounds[1])) == action.size
-        )
+        # Python compares a few numbers sooner than NumPy gets going.
+        values, (low, high) = action.tolist(), self._bounds_as_lists
+        return all(map(operator.le, low, values)) and all(map(operator.le, values, high))
 
     def many(self, actions: Any, count: int) -> Any:
         """One action for each of `count` rows, as Gymnasium's batch of them."""

@@ -77,26 +77,27 @@ class Episodes(InnerWrapper):
 
     def _survives(self, actions: list[Any]) -> bool:
         """Play hidden steps, and say whether the game goes on."""
-        return not any(any(self._play(action)[1:3]) for action in actions)
+        return not any(any(self._play(action)[2:4]) for action in actions)
 
-    def _play(self, action: Any) -> tuple[float, bool, bool, bool]:
-        """One step of the game: reward, terminated, truncated, and whether a life was lost."""
+    def _play(self, action: Any) -> tuple[Any, float, bool, bool, Info, bool]:
+        """One step of the game, and whether a life was lost in it."""
         observation, reward, terminated, truncated, info = self.env.step(action)
-        progress, reward = self._progress, float(reward)
+        progress, reward, lost_life = self._progress, float(reward), False
         self._latest = observation, info
         progress.score += reward
         progress.length += 1
-        lives, had = int(info.get("lives", 0)), progress.lives
-        progress.lives = lives
-        # Some games show 0 lives for a few frames before they end; their end is the last loss.
-        return reward, bool(terminated), bool(truncated), 0 < lives < had
+        if progress.lives or "lives" in info:
+            lives, had = int(info.get("lives", 0)), progress.lives
+            # Some games show 0 lives for a few frames before they end; their end is the last loss.
+            progress.lives, lost_life = lives, 0 < lives < had
+        return observation, reward, bool(terminated), bool(truncated), info, lost_life
 
     def step(self, action: Any) -> Step:
         if self._offered:
             action = self._offered[action]
         if self._unstick_after:
             action = self._unstuck(action, self._unstick_after)
-        reward, terminated, truncated, lost_life = self._play(action)
+        observation, reward, terminated, truncated, info, lost_life = self._play(action)
         over = terminated or truncated
         if lost_life and self._rules.life_loss != "ignore":
             terminated, over = True, over or self._rules.life_loss == "restart"
@@ -104,9 +105,8 @@ class Episodes(InnerWrapper):
         elif lost_life:
             for press in self._serve:
                 if not over:
-                    extra, terminated, truncated, _ = self._play(press)
+                    observation, extra, terminated, truncated, info, _ = self._play(press)
                     reward, over = reward + extra, terminated or truncated
-        observation, info = self._latest
         if over:
             info = {**info, "game": self._game()}
         return observation, reward, terminated, truncated, info

@@ -29,7 +29,6 @@ class ObserveFrames(InnerWrapper):
         config: What decides the game and its frames, as plain data.
         reading: What the pipeline last read: the observation, or what the emulator gave.
         watch: If set, it is shown the first observations.
-        leaves_frames_to_batch: If set, the frames are None, and a batch makes them from `reading`.
     """
 
     def __init__(
@@ -46,10 +45,9 @@ class ObserveFrames(InnerWrapper):
         self.temporal = options.temporal_runner(self.frame_space)
         self.reading: Any = None
         self.watch: Watch | None = None
-        self.leaves_frames_to_batch = False
         self.step_count = 0
         self._emulator = emulator if pipeline.source else None
-        self._keep_raw, self._clip_rewards = options.keep_raw, config["clip_rewards"]
+        self.keeps_raw, self._clip_rewards = options.keep_raw, config["clip_rewards"]
         self._next_key = first_key(None)
         self._finished = True
         self._in_mid_call = False  # the game has moved on from the last frame given out
@@ -81,11 +79,24 @@ class ObserveFrames(InnerWrapper):
             reward = float((reward > 0) - (reward < 0))
         return info["delta_obs"], reward, terminated, truncated, info
 
+    def step_without_frames(self, action: Any) -> Step:
+        """The step of the env beneath, for a batch that makes many rows' frames in one call.
+
+        It uses up a key. There must be no emulator to read and no temporal stage.
+        """
+        self._in_mid_call = True
+        self.reading, _, terminated, truncated, _ = result = self.env.step(action)
+        self._finished, self._last_frames = terminated or truncated, ()
+        self.step_count += 1
+        self._next_key = (self._next_key + 1) % KEY_COUNT
+        self._first = self._in_mid_call = False
+        return result
+
     def _observe(self, observation: Any, info: Info, first: bool) -> Info:
         """From what the emulator and the episode rules gave, up to the cut."""
         emulator = self._emulator
         self.reading = observation if emulator is None else emulator.reading_for(observation)
-        frame: Any = None if self.leaves_frames_to_batch else self.pipeline.apply(self.reading)
+        frame = self.pipeline.apply(self.reading)
         if self.watch is not None and self.watch.report is None:
             self.watch.see(observation, frame)
         output = frame if self.temporal is None else self.temporal.advance(frame, first)
@@ -93,7 +104,7 @@ class ObserveFrames(InnerWrapper):
         key = self._next_key
         self._next_key, self._first, self._in_mid_call = (key + 1) % KEY_COUNT, first, False
         info = {**info, "gym_obs": frame, "delta_obs": output, "spike_key": key, "first": first}
-        if self._keep_raw:
+        if self.keeps_raw:
             info["raw_obs"] = copy.deepcopy(observation)
         return info
 

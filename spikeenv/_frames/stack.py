@@ -57,7 +57,7 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
             atari,
             source=pipeline.source,
             pair=pipeline.joins_screens,
-            observe=_may_be_watched(source, env) or options.keep_raw or pipeline.source is None,
+            observe=_has_other_wrappers(source, env) or options.keep_raw or pipeline.source is None,
             frameskip=rules.frameskip,
             on_frame=options.on_frame,
         )
@@ -70,7 +70,10 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         "clip_rewards": options.clips_rewards(is_atari),
         "frame_shape": options.frame_space(pipeline.space).shape,
     }
-    env = Journal(env if emulator else Conform(env), emulator)
+    is_gymnasiums = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
+    if emulator is None and (_has_other_wrappers(source, env) or not is_gymnasiums):
+        env = Conform(env)
+    env = Journal(env, emulator)
     if emulator is None and options.on_frame is not None:
         env = ShowFrames(env, options.on_frame)
     if emulator is None and rules.frameskip:
@@ -79,8 +82,8 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
     return ObserveFrames(env, pipeline, options, emulator, describe(config))
 
 
-def _may_be_watched(source: str | Env, env: Env) -> bool:
-    """Whether a wrapper that is not ours may look at the game's own observation."""
+def _has_other_wrappers(source: str | Env, env: Env) -> bool:
+    """Whether it may have wrappers that look at its observations, or change what it gives."""
     has_checker = any(type(w).__name__ == "PassiveEnvChecker" for w in wrappers_of(env))
     return (
         has_checker

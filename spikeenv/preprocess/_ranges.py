@@ -177,7 +177,7 @@ class Population(Stage, _Ranged):
     low: ArrayLike | None = None
     high: ArrayLike | None = None
     sigma: float | None = None
-    _fields: ClassVar[tuple[Array, Array, tuple[int, ...]] | None] = None  # set by `bind`
+    _fields: ClassVar[tuple[Array, Array, int, tuple[int, ...]] | None] = None  # set by `bind`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -202,16 +202,17 @@ class Population(Stage, _Ranged):
         bound._check_range()
         sigma = (high - low) / (self.n - 1) if self.sigma is None else np.full_like(low, self.sigma)
         centres = np.linspace(low, high, self.n, axis=1).copy()
-        return bound._with(_fields=(centres, -0.5 / sigma**2, (centres.size, *box.shape[1:])))
+        pixels, shape = math.prod(box.shape[1:]), (centres.size, *box.shape[1:])
+        return bound._with(_fields=(centres, -0.5 / sigma**2, pixels, shape))
 
     def apply(self, frame: Array) -> Array:
         fields = self._fields or self.bind(self._space_of_unbound(frame, "low", "high"))._fields
         assert fields is not None
-        centres, sharpness, shape = fields
+        centres, sharpness, pixels, shape = fields
         if frame.dtype.char == "e":  # numba has no float16
             frame = frame.astype(np.float32)
         responses = np.empty(frame.shape[: -len(shape)] + shape, np.float32)
-        _respond(np.ascontiguousarray(frame), centres, sharpness, math.prod(shape[1:]), responses)
+        _respond(frame.ravel(), centres, sharpness, pixels, responses)
         return responses
 
     def output_space(self, space: Space[Any]) -> Box:

@@ -5,11 +5,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import dtype_space
+from spikeenv._core.spaces import FrameSpace, dtype_space
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._spikes.layouts import as_numbers
 
@@ -27,8 +27,10 @@ class _Stored(gymnasium.Env[Any, Any]):
             axis = 0 if observations.ndim == 2 else None
             low, high = observations.min(axis), observations.max(axis)
             is_unit = np.min(low) >= 0 and np.max(high) <= 1
-            ends: Any = (0, 1) if is_unit else (low, high)
-            self.observation_space = Box(*ends, observations.shape[1:], observations.dtype.type)
+            low, high = (0, 1) if is_unit else (low, high)
+            self.observation_space = FrameSpace(
+                low, high, observations.shape[1:], observations.dtype
+            )
 
 
 def frames_from(source: Any, options: Mapping[str, Any], episode_ids: Any) -> Array:

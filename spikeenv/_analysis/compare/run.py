@@ -61,7 +61,7 @@ def compare(
         jitter: The deviation in ms by which spikes move, for the `_jittered` columns.
         progress: Show a progress bar.
         options: With an id or a plain env, those of `GymEnvironment` that make frames, such as
-            `preprocess`, `history_length`, `temporal` and `episode`. An array takes all but the last.
+            `preprocess`, `history_length`, `temporal` and `episode`. Arrays take the first three.
     """
     steps, seed_list = whole_number("steps", steps, 1), _seeds(seeds)
     drop = real_number("drop", drop, minimum=0, maximum=1)

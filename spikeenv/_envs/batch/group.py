@@ -1,8 +1,8 @@
 """The rows that one process plays. Imports no torch."""
 
 import math
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from ctypes import c_int64
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +14,8 @@ from gymnasium.envs.registration import EnvSpec
 from spikeenv._core.aliases import Env, Info
 from spikeenv._core.nested import exactly_equal, stacked
 from spikeenv._envs.batch.rows import Summary
-from spikeenv._envs.batch.table import Table
-from spikeenv._frames.observe import ObserveFrames
+from spikeenv._envs.batch.table import OUTCOME_KEYS, Table
+from spikeenv._frames.observe import KEY_COUNT, OBSERVATION_KEYS, ObserveFrames
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.saving import restore_stack, save_stack
@@ -53,22 +53,18 @@ class RowGroup:
         self._envs, self._table = envs, table
         self._busy = c_int64(IDLE) if busy is None else busy
         self._pipeline = _shared_pipeline(list(envs.values()))
-        self._without_frames: list[int] = []  # rows that have moved in this call
-        for env in envs.values():
-            env.leaves_frames_to_batch = self._pipeline is not None
         if 0 in envs:
             envs[0].watch = Watch(envs[0].pipeline)
 
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Call one of the methods below for each row in `arguments`, and give their results."""
         results, function, busy = {}, getattr(self, method), self._busy
-        self._without_frames = []
         try:
+            if method == "step" and self._pipeline is not None and not self._is_watched():
+                return self._step_together(self._pipeline, arguments)
             for row, own in arguments.items():
                 busy.value = row
                 results[row] = function(row, *own)
-            if self._without_frames:
-                self._make_frames(self._without_frames)
         except Exception as error:
             error.add_note(f"Raised by row {busy.value} of the batch.")
             raise
@@ -89,8 +85,6 @@ class RowGroup:
             return self.reset(row)
         _, reward, terminated, truncated, info = self._envs[row].step(action)
         if reset_at_end and (terminated or truncated):
-            if self._pipeline is not None:
-                info |= self._envs[row].latest()
             raw_reward, info = (
                 info["raw_reward"],
                 {**self._envs[row].reset()[1], "final_info": info},
@@ -114,30 +108,55 @@ class RowGroup:
 
     def _enter(self, row: int, info: Info, outcome: tuple[Any, ...] = (0, 0, False, False)) -> Info:
         """Move what belongs in the table there, and give the rest of `info`."""
-        table, frame, output = self._table, info.pop("gym_obs"), info.pop("delta_obs")
-        if frame is None:
-            self._without_frames.append(row)
-        else:
-            table["gym_obs"][row], table["delta_obs"][row] = frame, output
-        table["spike_key"][row], table["first"][row] = info.pop("spike_key"), info.pop("first")
-        table["reward"][row], table["raw_reward"][row] = outcome[:2]
-        table["terminated"][row], table["truncated"][row] = outcome[2:]
+        for key in OBSERVATION_KEYS:
+            self._table[key][row] = info.pop(key)
+        for key, value in zip(OUTCOME_KEYS, outcome, strict=True):
+            self._table[key][row] = value
         return info
 
-    def _make_frames(self, rows: list[int]) -> None:
-        """Preprocess these rows' observations together, in a few calls for all."""
-        assert self._pipeline is not None
-        table, readings = self._table, [self._envs[row].reading for row in rows]
-        try:
-            frames = self._pipeline.apply_to_batch(
-                stacked(self._pipeline.input_space, readings), len(rows)
+    def _is_watched(self) -> bool:
+        return 0 in self._envs and self.watch_report(0) is None
+
+    def _step_together(self, pipeline: Pipeline, moves: Mapping[int, Any]) -> dict[int, Info]:
+        """As `step` for each row, with one call of the pipeline and one write of each column."""
+        envs, table, busy, infos, played = self._envs, self._table, self._busy, {}, {}
+        for row, (action, reset_instead, _) in moves.items():
+            busy.value = row
+            if reset_instead:
+                infos[row] = self.reset(row)
+            else:
+                played[row] = envs[row].step_without_frames(action)
+        if not played:
+            return infos
+        observations, rewards, terminated, truncated, own = zip(*played.values(), strict=True)
+        infos |= {row: dict(info) for row, info in zip(played, own, strict=True) if info}
+        rows, first = np.array(list(played)), next(iter(played))
+        table["gym_obs"][rows] = table["delta_obs"][rows] = self._frames(
+            pipeline, played, observations
+        )
+        table["spike_key"][rows] = (table["spike_key"][rows] + 1) & (KEY_COUNT - 1)
+        table["first"][rows], table["raw_reward"][rows] = False, rewards
+        table["reward"][rows] = np.sign(rewards) if envs[first].config["clip_rewards"] else rewards
+        table["terminated"][rows], table["truncated"][rows] = terminated, truncated
+        if moves[first][2]:  # rows are reset at their end
+            for row in rows[table["terminated"][rows] | table["truncated"][rows]].tolist():
+                busy.value, outcome = row, tuple(table[key][row].item() for key in OUTCOME_KEYS)
+                final = {**infos.get(row, {}), **envs[row].latest(), "raw_reward": outcome[1]}
+                infos[row] = self._enter(
+                    row, {**envs[row].reset()[1], "final_info": final}, outcome
+                )
+        return dict(sorted(infos.items()))
+
+    def _frames(self, pipeline: Pipeline, rows: Iterable[int], observations: Sequence[Any]) -> Any:
+        with suppress(Exception):
+            return pipeline.apply_to_batch(
+                stacked(pipeline.input_space, observations), len(observations)
             )
-        except Exception:
-            frames = np.empty_like(table["gym_obs"][rows])
-            for place, row in enumerate(rows):  # so that the error is that of a single env
-                self._busy.value = row
-                frames[place] = self._pipeline.apply(readings[place])
-        table["gym_obs"][rows] = table["delta_obs"][rows] = frames
+        frames = []
+        for row, observation in zip(rows, observations, strict=True):  # to find the row at fault
+            self._busy.value = row
+            frames.append(pipeline.apply(observation))
+        return frames
 
     def close(self) -> None:
         """Close every env, even if one raises."""
@@ -150,8 +169,8 @@ def _shared_pipeline(envs: list[ObserveFrames]) -> Pipeline | None:
     """The one pipeline that all `envs` have, if it can take their observations as a batch."""
     pipeline = envs[0].pipeline
     space, task = pipeline.context.space, pipeline.context.task
-    is_cheap = math.prod(space.shape or ()) <= _LARGEST_STACKED and pipeline.source is None
-    if not (is_cheap and pipeline.is_built_in and envs[0].temporal is None):
+    is_cheap = math.prod(space.shape or ()) <= _LARGEST_STACKED and not pipeline.context.game
+    if not (is_cheap and pipeline.is_built_in) or envs[0].temporal or envs[0].keeps_raw:
         return None
     contexts = (env.pipeline.context for env in envs[1:])
     alike = all(
