@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-_WORTH_SHARING = 2**20  # output values; under this, waking a thread costs what it saves
+WORTH_SHARING = 2**20  # output values; under this, waking a thread costs what it saves
 _LEAST_PART = 2**13  # input values; narrower parts write memory in slow, short runs
 _HALVINGS = 4  # each part means a turn at the GIL
 
@@ -55,9 +55,9 @@ def share(write: Callable[..., bool], count: int, steps: int, job: tuple[Any, ..
 
     Returns whether every call returned True.
     """
-    threads = 1 if count * steps < _WORTH_SHARING else torch.get_num_threads()
+    threads = 1 if count * steps < WORTH_SHARING else torch.get_num_threads()
     if threads > 1:
-        threads = min(threads, 2 * count * steps // _WORTH_SHARING, count // 64)
+        threads = min(threads, 2 * count * steps // WORTH_SHARING, count // 64)
     if threads < 2:
         return write(0, count, *job)
     waiting = iter(_parts(count, threads))

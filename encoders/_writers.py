@@ -85,21 +85,27 @@ class KernelWriter(Writer):
     def __init__(self, encoder: Any, output: Output) -> None:
         super().__init__(encoder, output)
         self._rule, *constants = encoder._law
-        self._storage, one = STORAGE[output.dtype]
-        self._length = len(output.steps)
-        self._settings = (one, output.time_first, output.steps.start, self._length, *constants)
-        self._sees_intensities = self._rule != "delay"
+        (self._storage, one), steps = STORAGE[output.dtype], output.steps
+        self._settings = (one, output.time_first, steps.start, len(steps), *constants)
+        self._size = math.prod(output.shape)
+        # Delays are no intensities, and of an empty output the kernel reads nothing.
+        self._kernel_checks_range = self._rule != "delay" and self._size > 0
 
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        out = self._empty()
-        if not (out.size and self._sees_intensities):  # else the kernel checks as it writes
+        out, kernel, inputs = self._empty(), _cpu.KERNELS[self._rule], frames
+        if not self._kernel_checks_range:
             self._check_range(frames)
-        if out.size:
-            inputs = frames if self._sees_intensities else self._encoder._law_input(frames)
-            values, kernel = inputs.ravel(), _cpu.KERNELS[self._rule]
+            if not self._size:
+                return _as_tensor(out, self._output.dtype)
+            inputs = self._encoder._law_input(frames)
+        values = inputs.ravel()
+        if self._size < _threads.WORTH_SHARING:
+            in_range = kernel(0, len(values), values, keys, out.ravel(), *self._settings)
+        else:
             job = (values, keys, out.ravel(), *self._settings)
-            if not _threads.share(kernel, len(values), self._length, job):
-                raise _inputs.range_error(frames, self._encoder)
+            in_range = _threads.share(kernel, len(values), len(self._output.steps), job)
+        if not in_range:
+            raise _inputs.range_error(frames, self._encoder)
         return _as_tensor(out, self._output.dtype)
 
     def _empty(self) -> Array:

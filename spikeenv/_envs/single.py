@@ -37,7 +37,7 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         gymnasium.Wrapper.__init__(self, self._frames)
         self.frame_space = self._frames.frame_space
         self._codec = env_options.codec(self.frame_space)
-        self._write_spikes = env_writer(self.codec, 1)
+        self._write_spikes, self._keys = env_writer(self.codec, 1), np.zeros(1, np.int64)
         self._pipeline, self._frame_options = self._frames.pipeline, env_options.frame_options
         self._watch = self._frames.watch = Watch(self._pipeline)
         self._alarm = Alarm(self.codec, self._pipeline.parts)
@@ -61,9 +61,9 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         """The spikes of the frame and key in `info`, whose frames become the user's own."""
         if self._frames.temporal is not None:
             info["gym_obs"], info["delta_obs"] = info["gym_obs"].copy(), info["delta_obs"].copy()
-        frames = info["delta_obs"][None]
+        frames, self._keys[0] = info["delta_obs"][None], info["spike_key"]
         try:
-            spikes = self._write_spikes(frames, np.array([info["spike_key"]], np.int64))
+            spikes = self._write_spikes(frames, self._keys)
         except ValueError as error:
             name_the_place(error, frames, self._pipeline.parts, self.codec, is_batch=False)
             raise

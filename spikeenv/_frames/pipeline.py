@@ -77,7 +77,10 @@ class Pipeline:
                 frame = self._as_array(frame)
             for stage in self.stages:
                 frame = stage.apply(frame)
-            return self._finished(frame, self._shape)
+            made = np.array(frame, np.float32, order="C")
+            if made.shape != self._shape:
+                raise _undeclared(made.shape, self._shape)
+            return made
         except Exception as error:
             if reason := self.source is None and misfit(self.leaves(), reading, of_form_only=True):
                 if self.is_built_in:
@@ -96,7 +99,10 @@ class Pipeline:
                 frames = self._as_array(frames)
             for stage in self.stages:
                 frames = stage._apply_to_batch(frames, count)
-            return self._finished(frames, (count, *self._shape))
+            made = np.array(frames, np.float32, order="C")
+            if made.shape != (count, *self._shape):
+                raise _undeclared(made.shape[1:], self._shape)
+            return made
         except Exception:
             for row, number in enumerate(numbers):
                 try:
@@ -111,16 +117,6 @@ class Pipeline:
         array = np.asarray(values)
         declared = array.astype(self.input_space.dtype)
         return declared if declared.dtype.kind == "f" or np.array_equal(declared, array) else array
-
-    @staticmethod
-    def _finished(output: Any, shape: tuple[int, ...]) -> Array:
-        frame = np.array(output, np.float32, order="C")
-        if frame.shape != shape:  # the kernels go by the declared one
-            raise ValueError(
-                f"A preprocessed frame has shape {frame.shape}, but {shape} is declared. "
-                "Correct the env's observation_space, or the output_space of your stage."
-            )
-        return frame
 
     def branches(self, path: Path = ()) -> Iterator[tuple[Path, "Pipeline"]]:
         """The pipeline of each part that `preprocess={...}` lists; else just this one."""
@@ -146,6 +142,14 @@ class Pipeline:
                 yield from stage.trace(reading[1])
             reading = stage.apply(reading)
             yield _label(stage), reading
+
+
+def _undeclared(shape: tuple[int, ...], declared: tuple[int, ...]) -> ValueError:
+    """The kernels go by the declared shape, so a frame of another must not reach them."""
+    return ValueError(
+        f"A preprocessed frame has shape {shape}, but {declared} is declared. Correct the env's "
+        "observation_space, or the output_space of your stage."
+    )
 
 
 def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Recipe:

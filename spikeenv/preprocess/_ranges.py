@@ -15,6 +15,7 @@ from spikeenv.encoders._arguments import real_number, set_fields, whole_number
 from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._stage import Stage
 
+_READ_AS_THEY_ARE = (np.dtype(np.float32), np.dtype(np.uint8))  # each is compiled apart
 _FAR = 2**12  # spans; from here on float32 is off by half a thousandth of one
 
 
@@ -114,10 +115,13 @@ class Rescale(Stage, _Ranged):
         terms = self._terms or self.bind(self._space_of_unbound(frame, "low", "high"))._terms
         assert terms is not None
         origin, columns, run = terms
-        frame = frame if origin is None else frame - origin
-        if frame.dtype.char not in "Bf":
+        if origin is not None:
+            frame = frame - origin
+        if frame.dtype not in _READ_AS_THEY_ARE:
             frame = frame.astype(np.float32)
-        return _rescaled(np.ascontiguousarray(frame), columns, run)
+        scaled = np.empty(frame.shape, np.float32)
+        _rescale(frame.ravel(), columns, run, scaled)
+        return scaled
 
     def output_space(self, space: Space[Any]) -> Box:
         box, bound = require_box(self, space), self.bind(space)
@@ -145,20 +149,18 @@ def _terms(low: Array, high: Array, shape: tuple[int, ...]) -> tuple[Array, int]
 
 
 @kernel
-def _rescaled(frames: Array, terms: Array, run: int) -> Array:
-    values = frames.reshape(-1, len(terms), run if len(terms) > 1 else frames.size)
-    scaled = np.empty(values.shape, np.float32)
-    for frame in range(len(values)):
+def _rescale(values: Array, terms: Array, run: int, scaled: Array) -> None:
+    out, run = scaled.ravel(), run if len(terms) > 1 else len(values)
+    if len(values) % max(run * len(terms), 1):
+        raise ValueError("These frames do not have the shape that Rescale was bound to.")
+    for first in range(0, len(values), max(run * len(terms), 1)):
         for group in range(len(terms)):
             offset, span = terms[group, 0], terms[group, 1]
             floor, ceiling = terms[group, 2], terms[group, 3]
-            for i in range(values.shape[2]):
+            for i in range(np.uint64(first + group * run), np.uint64(first + (group + 1) * run)):
                 # Not times the inverse, which rounds half of all bytes differently. NaN stays NaN.
-                value = (np.float32(values[frame, group, i]) - offset) / span
-                scaled[frame, group, i] = (
-                    floor if value < floor else ceiling if value > ceiling else value
-                )
-    return scaled.reshape(frames.shape)
+                value = (np.float32(values[i]) - offset) / span
+                out[i] = floor if value < floor else ceiling if value > ceiling else value
 
 
 @dataclass(frozen=True)
@@ -209,8 +211,8 @@ class Population(Stage, _Ranged):
         fields = self._fields or self.bind(self._space_of_unbound(frame, "low", "high"))._fields
         assert fields is not None
         centres, sharpness, pixels, shape = fields
-        if frame.dtype.char == "e":  # numba has no float16
-            frame = frame.astype(np.float32)
+        if frame.dtype not in _READ_AS_THEY_ARE:
+            frame = np.asarray(frame, np.float64)
         responses = np.empty(frame.shape[: -len(shape)] + shape, np.float32)
         _respond(frame.ravel(), centres, sharpness, pixels, responses)
         return responses
@@ -222,13 +224,15 @@ class Population(Stage, _Ranged):
 
 
 @kernel
-def _respond(frames: Array, centres: Array, sharpness: Array, pixels: int, out: Array) -> None:
-    channels, n = centres.shape
-    values = frames.reshape(-1, channels, pixels)
-    responses = out.reshape(len(values), channels, n, pixels)
-    for frame in range(len(values)):
-        for channel in range(channels):
-            for field in range(n):
-                for i in range(pixels):
-                    distance = values[frame, channel, i] - centres[channel, field]
-                    responses[frame, channel, field, i] = np.exp(distance**2 * sharpness[channel])
+def _respond(values: Array, centres: Array, sharpness: Array, pixels: int, out: Array) -> None:
+    (channels, n), responses = centres.shape, out.ravel()
+    if len(values) * n != len(responses):
+        raise ValueError("These frames do not have the shape that Population was bound to.")
+    for plane in range(len(values) // pixels):
+        channel = plane % channels
+        for field in range(n):
+            for i in range(pixels):
+                distance = values[plane * pixels + i] - centres[channel, field]
+                responses[(plane * n + field) * pixels + i] = np.exp(
+                    distance**2 * sharpness[channel]
+                )
