@@ -122,6 +122,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         self.render_mode = first.render_mode
         mode = AutoresetMode["DISABLED" if self.autoreset == "hold" else self.autoreset.upper()]
         self.metadata = {**first.metadata, "autoreset_mode": mode}
+        self.autoreset_mode = mode  # as on Gymnasium's own vector envs; TorchRL reads it
         self._config = {
             "num_envs": count,
             "autoreset": self.autoreset,
