@@ -167,6 +167,8 @@ class RowGroup:
 
 def _shared_pipeline(envs: list[ObserveFrames]) -> Pipeline | None:
     """The one pipeline that all `envs` have, if it can take their observations as a batch."""
+    if not envs:  # a worker before its rows are built
+        return None
     pipeline = envs[0].pipeline
     space, task = pipeline.context.space, pipeline.context.task
     is_cheap = math.prod(space.shape or ()) <= _LARGEST_STACKED and not pipeline.context.game
