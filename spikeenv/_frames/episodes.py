@@ -18,7 +18,7 @@ _OPENING_ATTEMPTS = 10
 _CONTINUOUS_BUTTONS = {"NOOP": np.zeros(3, np.float32), "FIRE": np.array([0, 0, 1], np.float32)}
 
 
-@dataclass
+@dataclass(slots=True)
 class _Progress:
     score: float = 0.0
     length: int = 0
@@ -66,7 +66,8 @@ class Episodes(InnerWrapper):
             self._latest = self.env.reset(seed=None if attempt else seed, options=options)
             self._progress = _Progress(lives=int(self._latest[1].get("lives", 0)))
             # A game too short for any opening is handed over as it starts.
-            if attempt == _OPENING_ATTEMPTS or self._survives(self._opening()):
+            opening = [] if attempt == _OPENING_ATTEMPTS else self._opening()
+            if not opening or self._survives(opening):
                 break
         return self._latest[0], {**self._latest[1], **finished}
 
@@ -77,39 +78,42 @@ class Episodes(InnerWrapper):
 
     def _survives(self, actions: list[Any]) -> bool:
         """Play hidden steps, and say whether the game goes on."""
-        return not any(any(self._play(action)[2:4]) for action in actions)
+        return not any(any(self._hidden_step(action)[2:4]) for action in actions)
 
-    def _play(self, action: Any) -> tuple[Any, float, bool, bool, Info, bool]:
-        """One step of the game, and whether a life was lost in it."""
+    def _hidden_step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        progress, reward, lost_life = self._progress, float(reward), False
-        self._latest = observation, info
-        progress.score += reward
-        progress.length += 1
-        if progress.lives or "lives" in info:
-            lives, had = int(info.get("lives", 0)), progress.lives
-            # Some games show 0 lives for a few frames before they end; their end is the last loss.
-            progress.lives, lost_life = lives, 0 < lives < had
-        return observation, reward, bool(terminated), bool(truncated), info, lost_life
+        self._latest, progress = (observation, info), self._progress
+        progress.score, progress.length = progress.score + float(reward), progress.length + 1
+        progress.lives = int(info.get("lives", 0))
+        return observation, float(reward), bool(terminated), bool(truncated), info
 
     def step(self, action: Any) -> Step:
         if self._offered:
             action = self._offered[action]
         if self._unstick_after:
             action = self._unstuck(action, self._unstick_after)
-        observation, reward, terminated, truncated, info, lost_life = self._play(action)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        progress, reward = self._progress, float(reward)
+        progress.score += reward
+        progress.length += 1
+        terminated, truncated = bool(terminated), bool(truncated)
         over = terminated or truncated
-        if lost_life and self._rules.life_loss != "ignore":
-            terminated, over = True, over or self._rules.life_loss == "restart"
-            self._progress.paused = not over
-        elif lost_life:
-            for press in self._serve:
+        if (progress.lives or "lives" in info) and self._lost_a_life(info):
+            if self._rules.life_loss != "ignore":
+                terminated, over = True, over or self._rules.life_loss == "restart"
+                progress.paused, self._latest = not over, (observation, info)
+            for press in self._serve if self._rules.life_loss == "ignore" else ():
                 if not over:
-                    observation, extra, terminated, truncated, info, _ = self._play(press)
+                    observation, extra, terminated, truncated, info = self._hidden_step(press)
                     reward, over = reward + extra, terminated or truncated
         if over:
             info = {**info, "game": self._game()}
         return observation, reward, terminated, truncated, info
+
+    def _lost_a_life(self, info: Info) -> bool:
+        had, self._progress.lives = self._progress.lives, int(info.get("lives", 0))
+        # Some games show 0 lives for a few frames before they end; their end is the last loss.
+        return 0 < self._progress.lives < had
 
     def _unstuck(self, action: int, limit: int) -> int | None:
         progress = self._progress
