@@ -25,7 +25,9 @@ class FrameDifference(TemporalStage):
     channels: Sequence[str] = ("on", "off")
 
     def __post_init__(self) -> None:
-        names = (self.channels,) if isinstance(self.channels, str) else tuple(self.channels)
+        given = (self.channels,) if isinstance(self.channels, str | bool) else self.channels
+        # YAML reads the bare words on and off as booleans.
+        names = tuple("on" if name is True else "off" if name is False else name for name in given)
         if not names:
             raise ValueError("channels must name at least one of 'on', 'off' and 'frame'.")
         names = tuple(one_of("channels", name, ("on", "off", "frame")) for name in names)

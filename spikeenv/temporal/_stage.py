@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.config_lists import from_omegaconf, is_list
 from spikeenv._core.spaces import (
     is_built_in,
     looks_channels_last,
@@ -125,9 +126,10 @@ class Chain(TemporalStage):
 
 def as_temporal(temporal: object) -> TemporalStage | None:
     """The `temporal` argument as one stage, or None."""
+    temporal = from_omegaconf(temporal)
     if temporal is None or isinstance(temporal, TemporalStage):
         return temporal
-    if isinstance(temporal, list | tuple):
+    if is_list(temporal):
         stages = tuple(stage for stage in map(as_temporal, temporal) if stage is not None)
         return Chain(stages) if len(stages) > 1 else next(iter(stages), None)
     raise TypeError(

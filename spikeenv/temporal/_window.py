@@ -1,6 +1,5 @@
 """Temporal stages over the last n frames."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,7 +56,7 @@ class FramePool(_Window):
     whose values must stay within the declared range of the frames.
     """
 
-    reduce: str | Callable[[Array], Array] = "max"
+    reduce: Any = "max"  # OmegaConf refuses a dataclass that has a union with Callable
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,8 +1,10 @@
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from gymnasium import spaces
+from omegaconf import OmegaConf
 
 import spikeenv
 from spikeenv.temporal import (
@@ -163,3 +165,25 @@ def test_stages_that_go_pixel_by_pixel_take_images_with_no_channel_axis():
 def test_a_trail_refuses_frames_that_would_saturate_it():
     with pytest.raises(ValueError, match=r"Trail needs.*\[0, 199\].*Rescale"):
         Trail()([[0], [199]])
+
+
+def test_lists_from_yaml():
+    config = OmegaConf.create("{both: [frame, on, off], one: off, weights: [0.5, 1]}")
+    assert FrameDifference(channels=config.both) == FrameDifference(1, ("frame", "on", "off"))
+    assert FrameDifference(channels=config.one) == FrameDifference(channels="off")
+    assert Trail(config.weights) == Trail((0.5, 1.0))
+    with pytest.raises(ValueError, match="channels must be one of"):
+        FrameDifference(channels=[1, 0])
+
+
+def as_hydra_passes(stages):
+    return OmegaConf.create(stages, flags={"allow_objects": True})
+
+
+@pytest.mark.parametrize("sequence", [as_hydra_passes, deque])
+def test_any_sequence_of_stages_is_a_list(sequence):
+    stages = [FramePool(2), Trail(), FrameDifference(), EventCamera(), Peak()]
+    env, twin = (spikeenv.GymEnvironment(Noise(), temporal=t) for t in (stages, sequence(stages)))
+    env.reset(seed=0)
+    twin.load_state_dict(env.state_dict())
+    assert env.step(1)[0].equal(twin.step(1)[0])
