@@ -11,6 +11,7 @@ import sys
 from unittest.mock import MagicMock
 
 _UNUSED = {"torchvision", "torchaudio", "librosa", "expelliarmus", "importRosbag", "scienceplots"}
+_UNUSED |= {"optuna", "torchmetrics"}  # spike-encoding's search for a threshold
 
 
 class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -29,10 +30,26 @@ class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         module.__getattr__ = attribute
 
 
+class _Brian2Units(importlib.abc.MetaPathFinder):
+    """Brian2 2.9, the last for Python 3.11, wraps `ndarray.ptp`, which NumPy 2.4 has dropped."""
+
+    class Loader(importlib.machinery.SourceFileLoader):
+        def get_code(self, name):
+            source = self.get_source(name).replace("(np.ndarray.ptp)", "(np.ptp)")
+            return compile(source, self.path, "exec")
+
+    def find_spec(self, name, path=None, target=None):
+        if name != "brian2.units.fundamentalunits":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        spec.loader = self.Loader(name, spec.origin)
+        return spec
+
+
 def load(name):
-    """The real module `name` of BindsNET, snnTorch, SpikingJelly, Norse or Tonic."""
+    """The real module `name` of a library in requirements/peers.txt, or of snnTorch."""
     if not any(isinstance(finder, _StandIns) for finder in sys.meta_path):
-        sys.meta_path.append(_StandIns())
+        sys.meta_path[:] = [_Brian2Units(), *sys.meta_path, _StandIns()]
     return importlib.import_module(name)
 
 

@@ -3,17 +3,22 @@
 import copy
 from typing import Any
 
+from gymnasium.spaces import Box
+
 from spikeenv._core.aliases import Array
 from spikeenv.temporal import TemporalStage
+from spikeenv.temporal._chain import Chain
 from spikeenv.temporal._stage import kept_output
 
 
 class TemporalRunner:
-    """A temporal stage with its `state`. `shape` is the declared one of its outputs."""
+    """A temporal stage with its `state`. It takes frames from `space`, and declares `shape`."""
 
-    def __init__(self, stage: TemporalStage, shape: tuple[int, ...]) -> None:
+    def __init__(self, stage: TemporalStage, space: Box, shape: tuple[int, ...]) -> None:
         # Each env has its own copy, since a user's stage may keep frames on itself.
-        self.stage, self._shape = copy.deepcopy(stage), shape
+        stage = copy.deepcopy(stage)
+        self.stage = stage.bind(space) if isinstance(stage, Chain) else stage
+        self._shape = shape
         self.state: Any = None
 
     def advance(self, frame: Array, first: bool) -> Array:

@@ -1,7 +1,7 @@
 """Temporal stages that show what changed."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class FrameDifference(TemporalStage):
     channels: Sequence[str] = ("on", "off")
 
     def __post_init__(self) -> None:
-        given = (self.channels,) if isinstance(self.channels, str | bool) else self.channels
+        given: Any = (self.channels,) if isinstance(self.channels, str | bool) else self.channels
         # YAML reads the bare words on and off as booleans.
         names = tuple("on" if name is True else "off" if name is False else name for name in given)
         if not names:
@@ -78,47 +78,3 @@ class Trail(TemporalStage):
         require_unit("Trail", space)
         check_buffer(self, len(self.weights) + 1, space)
         return FrameSpace(0, 1, space.shape)
-
-
-@dataclass(frozen=True)
-class EventCamera(TemporalStage):
-    """A dynamic vision sensor: `(C, ...)` to `(2C, ...)` of 0 and 1, the ON channels first.
-
-    A pixel fires ON when log(x + epsilon) is `threshold` or more above its reference, and OFF when
-    it is `off_threshold` (by default the same) or more below. The reference then moves by as many
-    whole thresholds as were passed, and at no other time, so slow drift does fire.
-    """
-
-    threshold: float = 0.2
-    _: KW_ONLY
-    off_threshold: float | None = None
-    epsilon: float = 0.01
-
-    def __post_init__(self) -> None:
-        for name in ("threshold", "off_threshold", "epsilon"):
-            if name != "off_threshold" or self.off_threshold is not None:
-                set_fields(self, **{name: real_number(name, getattr(self, name), above=0)})
-
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        return self.step(frame, self._log(frame))
-
-    def _log(self, frame: Array) -> Array:
-        brightness: Array = np.log(frame.astype(np.float64) + self.epsilon)
-        return brightness
-
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        off_threshold = self.off_threshold or self.threshold
-        rise = self._log(frame) - state
-        # A pixel that returns to an old value is a whole number of thresholds away, up to rounding.
-        ups = np.floor(rise / self.threshold + 1e-9).clip(0, None)
-        downs = np.floor(-rise / off_threshold + 1e-9).clip(0, None)
-        events = np.concatenate([ups > 0, downs > 0]).astype(np.float32)
-        return events, state + ups * self.threshold - downs * off_threshold
-
-    def output_space(self, space: Box) -> Box:
-        if (low := value_range(space)[0]) < 0:
-            raise ValueError(
-                f"EventCamera takes the log of intensity, but frames go down to {low:g}. "
-                "Add Rescale(low, high) to preprocess."
-            )
-        return FrameSpace(0, 1, (2 * space.shape[0], *space.shape[1:]), levels=BINARY)

@@ -1,8 +1,7 @@
-"""The base class of temporal stages, and their chaining."""
+"""The base class of temporal stages."""
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,9 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.config_lists import from_omegaconf, is_list
 from spikeenv._core.spaces import (
     is_built_in,
     looks_channels_last,
-    output_of,
     stacks_on_first_axis,
     value_range,
     within_unit,
@@ -51,9 +48,12 @@ class TemporalStage(ABC):
         """Run on stored frames `(N, ...)`. `first`, `(N,)` bool, marks where episodes begin."""
         stored = np.asarray(frames, np.float32)
         if stored.ndim < 2 or not len(stored):
+            mend = " Give a single signal as frames[:, None]." if stored.ndim == 1 else ""
             raise ValueError(
-                f"frames must be (N, ...) with N at least 1, got shape {stored.shape}."
+                f"frames must be (N, ...) with N at least 1, got shape {stored.shape}.{mend}"
             )
+        if np.isnan(stored).any():
+            raise ValueError("frames hold NaN. Fill the gaps first, or leave those frames out.")
         begins = np.zeros(len(stored), bool) if first is None else np.asarray(first, bool)
         if begins.shape != (len(stored),):
             raise ValueError(f"first must have shape ({len(stored)},), got {begins.shape}.")
@@ -92,47 +92,5 @@ def require_unit(user: str, space: Box) -> None:
         low, high = value_range(space)
         raise ValueError(
             f"{user} needs frames in [0, 1], but these lie in [{low:g}, {high:g}]. "
-            "Add Rescale(low, high) to preprocess, or use temporal=FrameDifference()."
+            "Put Rescale(low, high) before it, or use FrameDifference or StepForward."
         )
-
-
-@dataclass(frozen=True)
-class Chain(TemporalStage):
-    """Each stage's output is the next one's input."""
-
-    stages: tuple[TemporalStage, ...]
-
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        states = []
-        for stage in self.stages:
-            frame, state = stage.start(frame)
-            frame = kept_output(stage, frame)
-            states.append(state)
-        return frame, states
-
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        states = []
-        for stage, own in zip(self.stages, state, strict=True):
-            frame, own = stage.step(frame, own)
-            frame = kept_output(stage, frame)
-            states.append(own)
-        return frame, states
-
-    def output_space(self, space: Box) -> Box:
-        for stage in self.stages:
-            space = output_of(stage, space)
-        return space
-
-
-def as_temporal(temporal: object) -> TemporalStage | None:
-    """The `temporal` argument as one stage, or None."""
-    temporal = from_omegaconf(temporal)
-    if temporal is None or isinstance(temporal, TemporalStage):
-        return temporal
-    if is_list(temporal):
-        stages = tuple(stage for stage in map(as_temporal, temporal) if stage is not None)
-        return Chain(stages) if len(stages) > 1 else next(iter(stages), None)
-    raise TypeError(
-        f"temporal must be an instance of a TemporalStage, such as FrameStack(4), or a list of "
-        f"them, got {temporal!r}. Stages without state go in preprocess=."
-    )

@@ -1,0 +1,63 @@
+"""Whether an env's encoder sends the events that its temporal stage counts."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from spikeenv._core.spaces import is_built_in, levels_of
+from spikeenv._spikes.codec import SpikeCodec
+from spikeenv.encoders import RegularEncoder
+from spikeenv.temporal import TemporalStage
+from spikeenv.temporal._chain import Chain
+from spikeenv.temporal._counts import CountingStage, count_space
+
+
+def check_pairing(temporal: TemporalStage | None, codec: SpikeCodec) -> None:
+    """Refuse a window with no room for the events. Warn of any other pairing that loses some."""
+    stages = temporal.stages if isinstance(temporal, Chain) else (temporal,)
+    counters = [s for s in stages if isinstance(s, CountingStage) and s._most_events]
+    has_known_law = is_built_in(codec.encoder) and not codec.encoder.analog
+    if counters and has_known_law and (loss := _loss(counters[-1], codec)):
+        warnings.warn(loss, stacklevel=3)
+
+
+def _loss(counter: CountingStage, codec: SpikeCodec) -> str | None:
+    """How events are lost, and the mend; None if none are."""
+    encoder, most = codec.encoder, counter._most_events or 1
+    mend = f"Use RegularEncoder(time={most * encoder.dt:g}, dt={encoder.dt:g}) with max_prob=1"
+    if not isinstance(encoder, RegularEncoder):
+        fault = _fault_of(codec, most)
+        return fault and f"{encoder} {fault}, so it loses events of {counter}. {mend}."
+    room = encoder.steps * encoder.max_prob * codec.max_prob  # the spikes for an input of 1
+    levels: Any = levels_of(codec.frame_space)
+    if levels is not None and np.allclose(levels * room, np.rint(levels * room), rtol=1e-6):
+        return None
+    own_levels: Any = levels_of(count_space(most, (1,)))
+    if not np.array_equal(levels, own_levels):
+        return (
+            f"The stages after {counter} turn its counts into other values, which RegularEncoder "
+            f"rounds down. End the list with SigmaDelta({encoder.steps})."
+        )
+    if math.isclose(room / most, round(room / most)):  # too many levels to be declared
+        return None
+    fault = f"{counter} sends up to {most} events a frame, and RegularEncoder up to {room:g} spikes"
+    if room < most:
+        raise ValueError(f"{fault}, so events would be lost. {mend}, or ask for fewer events.")
+    return f"{fault}, so some events get more spikes than others. {mend}, or a multiple of that T."
+
+
+def _fault_of(codec: SpikeCodec, most: int) -> str | None:
+    """Why the spikes do not tell how many events there were; None if they do."""
+    # Of very many counts, the lowest and the highest must do.
+    counts = np.unique(np.r_[0 : min(most, 128), max(most - 128, 0) : most + 1])
+    frames = (counts / most).astype(np.float32)[:, None].repeat(8, axis=1) * codec.max_prob
+    trains, other_trains = (
+        codec.encoder.encode(frames, [key] * len(frames), dtype=codec.dtype) for key in (0, 1)
+    )
+    if not trains.equal(other_trains):
+        return "fires at random"
+    if len(trains.flatten(1).bool().unique(dim=0)) < len(counts):
+        return "gives the same spikes for different counts"
+    return None
