@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Self, TypeVar
 
 import torch
@@ -17,7 +17,8 @@ from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.stored import process
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import Encoder
-from spikeenv.encoders._arguments import did_you_mean
+from spikeenv.encoders._arguments import did_you_mean, set_fields
+from spikeenv.temporal._chain import Chain
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -68,6 +69,8 @@ class EnvOptions:
                 "layer of your network; spikeenv.nn has GaussianFields and Spikes for that."
             )
         self.need_unit = isinstance(encoder, Encoder) and not encoder.any_range
+        if self.need_unit and isinstance(chain := self.frame_options.temporal, Chain):
+            set_fields(self.frame_options, temporal=replace(chain, need_unit=True))
 
     def codec(self, frame_space: Box) -> SpikeCodec:
         """The right side, once the left has declared its frames."""

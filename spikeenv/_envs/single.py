@@ -20,6 +20,7 @@ from spikeenv._frames.saving import restore_stack, save_stack
 from spikeenv._frames.stack import stack_wrappers
 from spikeenv._frames.watch import Watch
 from spikeenv._spikes.codec import coding_config, env_writer, spike_space
+from spikeenv._spikes.pairing import check_pairing
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.temporal import DeltaHistory
 
@@ -38,6 +39,7 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         self.frame_space = self._frames.frame_space
         self._codec = env_options.codec(self.frame_space)
         self._write_spikes, self._keys = env_writer(self.codec, 1), np.zeros(1, np.int64)
+        check_pairing(env_options.frame_options.temporal, self.codec)
         self._pipeline, self._frame_options = self._frames.pipeline, env_options.frame_options
         self._watch = self._frames.watch = Watch(self._pipeline)
         self._alarm = Alarm(self.codec, self._pipeline.parts)
@@ -121,7 +123,7 @@ class GymEnvironment(SpikingWrapper):
         preprocess: A preset's name, a stage, a function, a list of these, or None. For a Dict or
             Tuple it may be a dict with one of those for each part to keep.
         history_length, delta: Emit what is new against that many frames, stored `delta` apart.
-        temporal: A temporal stage or a list of them, in place of the history.
+        temporal: A temporal stage, or a list of stages and functions, in place of the history.
         episode: `EpisodeRules`.
         clip_rewards: Return the reward's sign. None means yes for Atari and no for the rest.
         keep_raw: Put the env's own observation in `info["raw_obs"]`.

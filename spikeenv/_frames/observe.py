@@ -42,7 +42,7 @@ class ObserveFrames(InnerWrapper):
         super().__init__(env)
         self.pipeline, self.config, self.action_meanings = pipeline, config, env.action_meanings
         self.observation_space = self.frame_space = options.frame_space(pipeline.space)
-        self.temporal = options.temporal_runner(self.frame_space)
+        self.temporal = options.temporal_runner(pipeline.space, self.frame_space)
         self.reading: Any = None
         self.watch: Watch | None = None
         self.step_count = 0

@@ -15,7 +15,7 @@ from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.temporal_runner import TemporalRunner
 from spikeenv.encoders._arguments import flag, set_fields, whole_number
 from spikeenv.temporal import DeltaHistory, TemporalStage
-from spikeenv.temporal._stage import as_temporal
+from spikeenv.temporal._chain import as_temporal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,10 +77,10 @@ class FrameOptions:
         stage = self.temporal_stage
         return preprocessed if stage is None else float_frames(output_of(stage, preprocessed))
 
-    def temporal_runner(self, frame_space: Box) -> TemporalRunner | None:
-        """A runner of the temporal stage for one env, given the space at the cut."""
+    def temporal_runner(self, preprocessed: Box, frame_space: Box) -> TemporalRunner | None:
+        """A runner of the temporal stage for one env, given the spaces before and after it."""
         stage = self.temporal_stage
-        return None if stage is None else TemporalRunner(stage, frame_space.shape)
+        return None if stage is None else TemporalRunner(stage, preprocessed, frame_space.shape)
 
     def clips_rewards(self, is_atari: bool) -> bool:
         """`clip_rewards`, with its default filled in."""

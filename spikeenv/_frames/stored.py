@@ -26,7 +26,8 @@ def process(pipeline: Pipeline, options: FrameOptions, observations: Any, first:
         )
     space = options.frame_space(pipeline.space)
     check_size("The frames", {"observations": count, "values": math.prod(space.shape)}, 4)
-    frames, runner = np.empty((count, *space.shape), np.float32), options.temporal_runner(space)
+    frames = np.empty((count, *space.shape), np.float32)
+    runner = options.temporal_runner(pipeline.space, space)
     widest = max(math.prod(pipeline.space.shape), math.prod(pipeline.input_space.shape or ()))
     for start in range(0, count, at_once := max(1, _VALUES_AT_ONCE // widest)):
         rows = slice(start, min(start + at_once, count))

@@ -30,6 +30,7 @@ from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.observe import OBSERVATION_KEYS
 from spikeenv._frames.saving import random_states, set_random_states
 from spikeenv._spikes.codec import check_batch_size, coding_config, env_writer, spike_space
+from spikeenv._spikes.pairing import check_pairing
 from spikeenv.encoders._arguments import one_of, real_number
 
 
@@ -107,6 +108,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             *bounds_of(frames), (count, *frames.shape), levels=levels_of(frames)
         )
         self._codec = env_options.codec(frames)
+        check_pairing(env_options.frame_options.temporal, self.codec)
         check_batch_size(self.codec, count)
         self._write_spikes = env_writer(self.codec, count, recycle=True)
         self._everywhere = np.ones(count, bool)

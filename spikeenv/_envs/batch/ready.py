@@ -61,7 +61,7 @@ class ReadyRows(Rows):
         self._frame_space = frames = options.frame_space(self.pipeline.space)
         self._clip_rewards, self._keep_raw = options.clips_rewards(is_atari), options.keep_raw
         count = vector.num_envs
-        runners = (options.temporal_runner(frames) for _ in range(count))
+        runners = (options.temporal_runner(self.pipeline.space, frames) for _ in range(count))
         self._runners = [runner for runner in runners if runner is not None]
         self._watch, self._uses_tensors = Watch(self.pipeline), False
         self._everywhere, self._numbers = np.ones(count, bool), np.arange(count)
