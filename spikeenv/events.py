@@ -1,4 +1,4 @@
-"""Convert spike trains to and from event arrays in Tonic's form. Tonic itself is not needed.
+"""Spike trains as lists of events: Tonic's arrays, and the indices and times of simulators.
 
 An event array is a structured NumPy array with the fields x, y, t (in µs) and p. A spike at step i
 is an event at `start_us + 1000 * dt * i`, to the nearest µs. p is its channel, unless `polarities`
@@ -19,11 +19,11 @@ import torch
 
 from spikeenv._core.aliases import Array
 from spikeenv._spikes.layouts import Layout, as_trains, batch_first, one_train
-from spikeenv.encoders._arguments import real_number, whole_number
+from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.encoders._inputs import check_dtype
 from spikeenv.encoders._limits import check_size
 
-__all__ = ["from_events", "sensor_size", "to_events"]
+__all__ = ["from_events", "sensor_size", "to_events", "to_times"]
 
 _EVENT = np.dtype([("x", np.int32), ("y", np.int32), ("t", np.int64), ("p", np.int32)])
 
@@ -45,25 +45,36 @@ def to_events(
     >>> to_events([[0, 1], [1, 0]], "T").tolist()
     [(1, 0, 0, 0), (0, 0, 1000, 0)]
     """
-    rows, shape = _rows_and_train(as_trains(spikes, layout).shape, "BT")
-    if row is None and rows > 1:
-        raise ValueError(
-            f"With layout={layout!r} these spikes are {rows} trains, and events are of one. Give "
-            "row=, or join a window's steps as spikes.flatten(0, 1) with the layout 'T'."
-        )
-    flat = one_train(spikes, layout, 0 if row is None else row).ravel()
-    places = np.flatnonzero(flat != 0)
-    if (others := flat[places] != 1).any():
-        raise ValueError(
-            f"Events stand for spikes, 0 or 1, but these hold {flat[places][others][0]}. Use an "
-            "encoder that fires, not NullEncoder or RepeatEncoder on analog frames."
-        )
+    _, shape = _rows_and_train(as_trains(spikes, layout).shape, "BT")
+    places = _places_of_spikes(_only_train(spikes, layout, row))
     steps, channels, y, x = np.unravel_index(places, shape)
     events = np.empty(len(places), _EVENT)
     events["x"], events["y"] = x, y
     events["t"] = _step_times(shape[0], dt, start_us)[steps]
     events["p"] = _polarities(polarities, shape[1])[channels]
     return events
+
+
+def to_times(
+    spikes: torch.Tensor | npt.ArrayLike,
+    layout: Layout,
+    *,
+    row: int | None = None,
+    dt: float = 1.0,
+    start_ms: float = 0.0,
+) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.float64]]:
+    """One train as neuron indices `(N,)` and their times in ms `(N,)`, in order of time.
+
+    A neuron's index is its flat place in the frame, in C order. A spike at step i is at
+    `start_ms + dt * i`. `row` picks the train from a batch of several.
+
+    >>> to_times([[0, 1], [1, 1]], "T", dt=0.5, start_ms=20)
+    (array([1, 0, 1]), array([20. , 20.5, 20.5]))
+    """
+    dt, start_ms = real_number("dt", dt, above=0), real_number("start_ms", start_ms)
+    train = _only_train(spikes, layout, row)
+    steps, indices = np.divmod(_places_of_spikes(train), train[0].size)
+    return indices, start_ms + dt * steps
 
 
 def from_events(
@@ -75,16 +86,25 @@ def from_events(
     start_us: int = 0,
     polarities: Sequence[int] | None = None,
     dtype: torch.dtype = torch.float32,
+    merge: bool = True,
+    crop: bool = False,
 ) -> torch.Tensor:
     """Events `(N,)`, in any order, as spikes of `shape`, whose batch axis, if any, has size 1.
 
-    A neuron fires in a step if it has one event or more in it. An event outside the train is an
-    error. The fields y and p may be absent, as in Tonic's audio data, and then count as 0.
+    A neuron fires in a step if it has one event or more in it; `merge=False` gives their number.
+    An event outside the train's time, width or height is an error, unless `crop=True` drops it.
+    That also drops a p which given `polarities` leave out. The fields y and p may be absent, as in
+    Tonic's audio data, and then count as 0.
+
+    >>> events = np.array([(0, 100), (0, 900), (1, 1500), (1, 7000)], [("x", int), ("t", int)])
+    >>> from_events(events, (2, 2), "T", merge=False, crop=True).tolist()
+    [[2.0, 0.0], [0.0, 1.0]]
     """
     names = getattr(getattr(events, "dtype", None), "names", None) or ()
     if not {"x", "t"} <= set(names):
         raise TypeError("events must be a structured NumPy array with the fields x, y, t and p.")
     check_dtype(dtype)
+    merge, crop = flag("merge", merge), flag("crop", crop)
     rows, sizes = _rows_and_train(shape, layout)
     if rows > 1:
         raise ValueError(
@@ -96,7 +116,12 @@ def from_events(
     x, y, t, p = (events[n].ravel() if n in names else np.zeros(events.size, int) for n in "xytp")
 
     times, by_channel = _step_times(sizes[0], dt, start_us), _polarities(polarities, sizes[1])
-    _check_within("t", t, times[0], times[-1], "Change T, dt or start_us, or crop the events.")
+    if crop:
+        inside = _within(t, times[0], times[-1]) & _within(x, 0, sizes[3]) & _within(y, 0, sizes[2])
+        if polarities is not None:
+            inside &= np.isin(p, by_channel)
+        x, y, t, p = (column[inside] for column in (x, y, t, p))
+    _check_within("t", t, times[0], times[-1], "Change T, dt or start_us.")
     _check_within("x", x, 0, sizes[3], "Give the sensor's width last in shape.")
     _check_within("y", y, 0, sizes[2], "Give the sensor's height before its width in shape.")
     order = by_channel.argsort()
@@ -106,15 +131,53 @@ def from_events(
             f"An event has p={p[unknown][0] + 0}, but the channels have {by_channel.tolist()}. "
             "Give more channels in shape, or each channel's p as polarities, such as (1, -1)."
         )
-    fired = np.zeros(sizes, bool)
-    fired[times.searchsorted(t, "right") - 1, channels, y.astype(int), x.astype(int)] = True
-    return torch.from_numpy(fired).view(*map(int, shape)).to(dtype)
+    steps = times.searchsorted(t, "right") - 1
+    places = np.ravel_multi_index((steps, channels, y.astype(int), x.astype(int)), sizes)
+    spikes = torch.zeros(math.prod(sizes), dtype=dtype)
+    if merge:
+        spikes[torch.from_numpy(places)] = 1
+    else:
+        neurons, counts = map(torch.from_numpy, np.unique(places, return_counts=True))
+        spikes[neurons] = _exactly_as(dtype, counts)
+    return spikes.view(*map(int, shape))
 
 
 def sensor_size(shape: Sequence[int], layout: Layout) -> tuple[int, int, int]:
     """Tonic's (width, height, polarities) for spikes of `shape`."""
     _, (_, channels, height, width) = _rows_and_train(shape, layout)
     return width, height, channels
+
+
+def _only_train(spikes: torch.Tensor | npt.ArrayLike, layout: Layout, row: int | None) -> Array:
+    """The train `(T, ...)` in that row, which may be left out if there is one."""
+    if row is None and (rows := len(as_trains(spikes, layout))) > 1:
+        raise ValueError(
+            f"With layout={layout!r} these spikes are {rows} trains, and events are of one. Give "
+            "row=, or join a window's steps as spikes.flatten(0, 1) with the layout 'T'."
+        )
+    return one_train(spikes, layout, 0 if row is None else row)
+
+
+def _places_of_spikes(train: Array) -> Array:
+    """Where the flattened `train` is 1, in rising order."""
+    flat = train.ravel()
+    places = np.flatnonzero(flat != 0)
+    if (others := flat[places] != 1).any():
+        raise ValueError(
+            f"Events stand for spikes, 0 or 1, but these hold {flat[places][others][0]}. Use an "
+            "encoder that fires, not NullEncoder or RepeatEncoder on analog frames."
+        )
+    return places
+
+
+def _exactly_as(dtype: torch.dtype, counts: torch.Tensor) -> torch.Tensor:
+    converted = counts.to(dtype)
+    if not converted.long().equal(counts):
+        raise ValueError(
+            f"A neuron has {counts.max()} events in one step, which {dtype} cannot count. Use "
+            "dtype=torch.float32, or a smaller dt."
+        )
+    return converted
 
 
 def _rows_and_train(shape: Sequence[Any], layout: Layout) -> tuple[int, tuple[int, ...]]:
@@ -149,9 +212,13 @@ def _polarities(polarities: Sequence[int] | None, channels: int) -> Array:
     return values.astype(np.int64)
 
 
+def _within(values: Array, low: int, high: int) -> Array:
+    return (values >= low) & (values < high)
+
+
 def _check_within(name: str, values: Array, low: int, high: int, mend: str) -> None:
-    if not ((values >= low) & (values < high)).all():
+    if not _within(values, low, high).all():
         raise ValueError(
             f"The events have {name} from {values.min()} to {values.max()}, but the train holds "
-            f"{low} <= {name} < {high}. {mend}"
+            f"{low} <= {name} < {high}. {mend} To drop those outside, give crop=True."
         )

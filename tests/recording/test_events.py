@@ -4,7 +4,7 @@ import torch
 
 import spikeenv
 from spikeenv.encoders import BernoulliEncoder
-from spikeenv.events import from_events, sensor_size, to_events
+from spikeenv.events import from_events, sensor_size, to_events, to_times
 from spikeenv.preprocess import Crop
 from spikeenv.temporal import FrameDifference
 from tests import peers
@@ -124,3 +124,78 @@ def test_what_would_be_misread_is_refused():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.fixture(scope="module")
+def stream():
+    """As a 34x34 camera gives it: Tonic's dtype, a clock that began long ago, and bursts."""
+    random = np.random.default_rng(0)
+    x, y = random.normal(17, 4, (2, 20_000)).clip(0, 33)
+    t = 1_700_000_000_000_000 + np.sort(random.integers(0, 95_000, 20_000))
+    return peers.load("tonic.io").make_structured_array(x, y, t, random.random(20_000) < 0.5)
+
+
+def test_a_stream_is_cut_into_windows_and_counted_as_tonic_does(transforms, stream):
+    start = stream["t"][0]
+    options = {"dt": 5, "merge": False, "crop": True}
+    windows = [
+        from_events(stream, (4, 2, 34, 34), "T", start_us=start_us, **options)
+        for start_us in range(start, stream["t"][-1] + 1, 20_000)
+    ]
+    counts = torch.cat(windows)
+    to_frame = transforms.ToFrame((34, 34, 2), 5000, start_time=start, end_time=start + 100_000)
+    np.testing.assert_array_equal(counts, to_frame(stream))
+    assert (counts.sum(), counts.max() > 5) == (20_000, True)
+    merged = from_events(stream, (20, 2, 34, 34), "T", dt=5, start_us=start)
+    assert merged.equal(counts.clamp(max=1))
+
+
+def test_crop_drops_what_lies_outside_the_shape(stream):
+    options = {"dt": 5, "start_us": stream["t"][0], "merge": False}
+    whole = from_events(stream, (20, 2, 34, 34), "T", **options)
+    corner = from_events(stream, (3, 1, 20, 15), "T", polarities=(1,), crop=True, **options)
+    assert corner.equal(whole[:3, 1:, :20, :15])
+    shifted = stream.copy()
+    shifted["x"] -= 10
+    right = from_events(shifted, (20, 2, 34, 24), "T", crop=True, **options)
+    assert right.equal(whole[..., 10:])
+    assert not from_events(stream, (2, 2, 34, 34), "T", merge=False, crop=True).any()
+
+
+def test_crop_does_not_drop_a_polarity_unasked():
+    events = to_events(np.ones((1, 2, 1, 1)), "T", polarities=(1, -1))
+    with pytest.raises(ValueError, match="p=-1"):
+        from_events(events, (1, 2, 1, 1), "T", crop=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "most"),
+    [(torch.bool, 1), (torch.uint8, 255), (torch.bfloat16, 256), (torch.float16, 2048)],
+)
+def test_counts_that_the_dtype_cannot_hold_are_refused(dtype, most):
+    events = np.zeros(most + 1, [("x", int), ("t", int)])
+    assert from_events(events[1:], (1, 1), "T", dtype=dtype, merge=False).item() == most
+    with pytest.raises(ValueError, match=f"{most + 1} events in one step"):
+        from_events(events, (1, 1), "T", dtype=dtype, merge=False)
+
+
+def test_times_of_a_worked_example():
+    batch = np.zeros((3, 2, 2, 2, 4, 5), bool)  # (T, B), and a stack of frames
+    batch[2, 1, 0, 0, 3, 1] = batch[0, 1, 1, 1, 2, 4] = batch[1, 0, 0, 0, 0, 0] = True
+    indices, times = to_times(batch, "TB", row=1, dt=0.25, start_ms=100)
+    assert (indices.tolist(), times.tolist()) == ([74, 16], [100, 100.5])
+    assert (indices.dtype, times.dtype) == (np.int64, np.float64)
+    assert [part.tolist() for part in to_times(np.zeros((3, 4)), "T")] == [[], []]
+    for call, message in [
+        (lambda: to_times(batch, "TB"), "2 trains.*row="),
+        (lambda: to_times([[0.5]], "T"), "0 or 1"),
+        (lambda: to_times([[1]], "T", dt=0), "dt"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_times_are_the_events_of_a_real_game(spikes):
+    events, (indices, times) = to_events(spikes, "T", dt=0.5), to_times(spikes, "T", dt=0.5)
+    assert np.array_equal(indices, (events["p"] * 80 + events["y"]) * 70 + events["x"])
+    assert np.array_equal(1000 * times, events["t"])
