@@ -98,6 +98,7 @@ def main():
     gc.freeze()  # Brian2 collects garbage at every run, which would go through all of torch
     with make_env() as env:
         lengths = play(env, network, arguments.steps, arguments.seed)
+    gc.unfreeze()
     print(f"episode lengths {lengths}, in {network.t / ms:.0f} ms of the network's time")
     print(f"weights, from 0.6: {network['reflex'].w[:].round(3)}")
 
