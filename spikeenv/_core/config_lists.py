@@ -1,13 +1,6 @@
 """Lists of stages as configuration libraries hand them over."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any, TypeGuard
-
-
-def is_list(value: object) -> TypeGuard[Sequence[Any]]:
-    """Whether `value` is a sequence of items, and not text."""
-    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 
 def from_omegaconf(value: object) -> object:

@@ -1,12 +1,12 @@
 """Whether an env's encoder sends the events that its temporal stage counts."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from spikeenv._core.spaces import is_built_in, levels_of
+from spikeenv._core.warning import warn
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import RegularEncoder
 from spikeenv.temporal import TemporalStage
@@ -20,7 +20,7 @@ def check_pairing(temporal: TemporalStage | None, codec: SpikeCodec) -> None:
     counters = [s for s in stages if isinstance(s, CountingStage) and s._most_events]
     has_known_law = is_built_in(codec.encoder) and not codec.encoder.analog
     if counters and has_known_law and (loss := _loss(counters[-1], codec)):
-        warnings.warn(loss, stacklevel=3)
+        warn(loss)
 
 
 def _loss(counter: CountingStage, codec: SpikeCodec) -> str | None:

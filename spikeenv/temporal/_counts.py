@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.host import on_host
 from spikeenv._core.spaces import FrameSpace
 from spikeenv.temporal._stage import TemporalStage
 
@@ -27,7 +28,7 @@ def count_space(most: int, shape: tuple[int, ...]) -> FrameSpace:
 
 def counts_in(outputs: ArrayLike, most: int, shape: tuple[int, ...]) -> Array:
     """The whole numbers k, as float64, in `outputs` `(N, *shape)` that hold k/most."""
-    fractions = np.asarray(outputs, np.float64)
+    fractions = np.asarray(on_host(outputs), np.float64)
     if fractions.shape[1:] != shape:
         raise ValueError(
             f"For this start, outputs must have shape (N, {', '.join(map(str, shape))}), got "

@@ -209,7 +209,7 @@ def test_a_window_with_no_room_for_the_events_is_refused(stage, encoder, max_pro
 )
 def test_other_pairings_that_lose_events_are_named_once(stage, encoder, message):
     for make in (GymEnvironment, lambda env, *a, **k: BatchedEnvironment(Noise, 2, *a, **k)):
-        with pytest.warns(UserWarning, match=message) as caught:
+        with pytest.warns(spikeenv.SpikeWarning, match=message) as caught:
             make(Noise(), encoder, temporal=stage)
         assert len(caught) == 1
 
