@@ -12,7 +12,8 @@ from benchmarks.bench_steps import against_bare
 from benchmarks.timing import Figure, duration, interleaved
 from spikeenv import BatchedEnvironment, GymEnvironment, diagnose, fit_stages
 from spikeenv.encoders import BernoulliEncoder, RegularEncoder
-from spikeenv.preprocess import Population
+from spikeenv.preprocess import Population, Rescale
+from spikeenv.temporal import FrameStack
 
 CARTPOLE = "CartPole-v1"
 OPTIONS = {"encoder": BernoulliEncoder(8), "preprocess": ["auto", Population(10)]}
@@ -31,8 +32,8 @@ def player(envs, then=lambda result: result):
     return step
 
 
-def native(rows):
-    return player(BatchedEnvironment(gymnasium.make_vec(CARTPOLE, rows), **OPTIONS))
+def native(rows, **options):
+    return player(BatchedEnvironment(gymnasium.make_vec(CARTPOLE, rows), **OPTIONS | options))
 
 
 def by_hand(rows):
@@ -66,6 +67,13 @@ def figures() -> Iterator[Figure]:
         work = f"{rows:,} native CartPoles / the same by hand in torch"
         yield compared(work, native(rows), by_hand(rows), target)
     yield compared("Time a row, 10,240 rows / 1,024", native(10_240), native(1024), 1.1, scale=0.1)
+
+    for what, options in [
+        ("`FrameStack(1)`", {"temporal": FrameStack(1)}),
+        ("a function", {"preprocess": ["auto", lambda x: x, Rescale(0, 1), Population(10)]}),
+    ]:
+        work = f"1,024 native CartPoles with {what} / without"
+        yield compared(work, native(1024, **options), native(1024), None, rounds=10)
 
     ours = player(BatchedEnvironment(CARTPOLE, 256, **OPTIONS))
     bare = player(gymnasium.make_vec(CARTPOLE, 256, vectorization_mode="sync"))

@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import torch
 
+from benchmarks.bench_cheap_envs import OPTIONS
 from benchmarks.bench_steps import BREAKOUT, HISTORY, Player
 from benchmarks.timing import Figure, interleaved
 from spikeenv import BatchedEnvironment, GymEnvironment
@@ -74,6 +75,10 @@ def figures() -> Iterator[Figure]:
     workers = partial(batch, PoissonEncoder(16), parallel=2, start_method="fork")
     off = mock.patch("spikeenv._envs.batch.worker._wake_without_preempting")
     yield on_steps("Batch scheduling: a step of 16 Breakouts in 2 workers", workers, off, 10, 80)
+
+    poles = partial(BatchedEnvironment, "CartPole-v1", 256, **OPTIONS)
+    off = mock.patch("spikeenv._envs.batch.group._shared_pipeline", return_value=None)
+    yield on_steps("Preprocessing together: a step of 256 CartPoles", poles, off, 10, 30)
 
     frame = torch.rand(1, 84, 84)
     calls = (partial(kind(8), frame) for kind in (PoissonEncoder, Forgetful))

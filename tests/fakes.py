@@ -1,5 +1,6 @@
 """Small scriptable envs."""
 
+import copy
 import os
 import signal
 import time
@@ -88,7 +89,7 @@ class Sampled(gymnasium.Env):
     replayable = True
 
     def __init__(self, observation_space, action_space=None):
-        self.observation_space = observation_space
+        self.observation_space = copy.deepcopy(observation_space)  # it holds the generator
         self.action_space = action_space or spaces.Discrete(2)
         self.action = None
 
@@ -118,3 +119,20 @@ class Faulty(Noise):
             print("hanging", flush=True)
             time.sleep(60)
         return super().step(action)
+
+
+class Scripted(gymnasium.Env):
+    """Observes the given values in turn, whatever its space says, and pays `reward` a step."""
+
+    def __init__(self, observation_space, observations, reward=0.0):
+        self.observation_space, self.action_space = observation_space, spaces.Discrete(2)
+        self.observations, self.reward = observations, reward
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.observations[0], {}
+
+    def step(self, action):
+        self.steps += 1
+        observation = self.observations[self.steps % len(self.observations)]
+        return observation, self.reward, False, False, {}

@@ -26,8 +26,8 @@ from spikeenv.encoders._arguments import flag, whole_number
 from spikeenv.preprocess import Axes, OneHot, Population, Rescale, Stage
 from spikeenv.preprocess._axes import ChannelsFirst, likeliest_order
 
-_TAIL = 0.005  # the share of values beyond each end of a range, before the margin
-_MARGIN = 0.1  # of that range, at each end
+_TAIL = 0.001  # the share of values beyond each end of a range, before the margin
+_MARGIN = 0.25  # of that range, at each end
 _MOST_SYMBOLS = 32
 _FEWEST_UNITS = 16
 _MOST_ONE_HOT = 2**16
@@ -183,7 +183,7 @@ def _stages_for(space: Space[Any], sample: Array, fields: int) -> list[Stage]:
 
     layout = axes[0] if axes else ChannelsFirst()
     sides = layout.output_space(box).shape[1:]
-    if sides and (sample.dtype == np.uint8 or min(sides) >= _SMALLEST_PICTURE):
+    if sides and (np.uint8 in (sample.dtype, box.dtype) or min(sides) >= _SMALLEST_PICTURE):
         uses_declared = fits and 2 * (highest - lowest) >= declared_high.max() - declared_low.min()
         if uses_declared and box.dtype.kind == sample.dtype.kind:
             return [*axes, Rescale()]

@@ -1,6 +1,6 @@
 """Configurations as plain data, for checkpoints and recordings to store and compare."""
 
-from collections.abc import Iterator, Mapping, MutableSequence
+from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
 from enum import Enum
 from functools import partial
@@ -28,7 +28,7 @@ def describe(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {str(key): describe(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | MutableSequence):
+    if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if is_dataclass(value) and not isinstance(value, type):
         shown = {

@@ -10,13 +10,17 @@ from spikeenv._core.nested import Part, part_name
 from spikeenv._core.warning import warn
 from spikeenv._frames.watch import Report
 from spikeenv._spikes.codec import SpikeCodec
+from spikeenv.encoders import Encoder
 
 
 class Alarm:
     """Give `see` the spikes and the watch's report at each observation, while it `is_on`."""
 
-    def __init__(self, codec: SpikeCodec, parts: list[Part]) -> None:
-        self.is_on, self._codec = True, codec
+    def __init__(self, codec: SpikeCodec, parts: list[Part], known_faults: list[str]) -> None:
+        """Any `known_faults` are the warning, and are given at once."""
+        self.is_on, self._codec = not known_faults, codec
+        if known_faults:
+            warn("\n".join(known_faults))
         size, neurons = parts and parts[-1].stop, math.prod(codec.frame_space.shape)
         self._parts = parts if size and neurons % size == 0 else [Part((), 0, (neurons,))]
         self._silent = [] if torch.device(codec.device).type == "meta" else self._parts
@@ -41,6 +45,20 @@ class Alarm:
                 )
         if faults:
             warn("\n".join([*faults, "spikeenv.diagnose(env) says what the spikes lose."]))
+
+
+def lost_gradients(encoder: object) -> str | None:
+    """What to tell a user whose encoder is or holds a module or tensor that asks for a gradient."""
+    owner = getattr(encoder, "__self__", encoder)  # as of `module.forward`
+    held = [owner, *(vars(owner).values() if isinstance(owner, Encoder) else ())]
+    tensors = (t for x in held for t in (x.parameters() if isinstance(x, torch.nn.Module) else [x]))
+    if not any(isinstance(tensor, torch.Tensor) and tensor.requires_grad for tensor in tensors):
+        return None
+    return (
+        f"The encoder {type(owner).__name__} has parameters, but an env's spikes carry no "
+        "gradient, so they will never learn. Leave encoder out, and make it the first layer of "
+        "your network; spikeenv.nn has GaussianFields and Spikes for that."
+    )
 
 
 def name_the_place(

@@ -9,13 +9,15 @@ import torch
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.warning import warn
+from spikeenv._core.config_lists import from_omegaconf
+from spikeenv._envs.alarm import Alarm, lost_gradients
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.parts import split
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.stored import process
 from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.pairing import lost_events
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import did_you_mean, set_fields
 from spikeenv.temporal._chain import Chain
@@ -50,6 +52,8 @@ class EnvOptions:
     """One env's options, sorted to the two sides of the cut."""
 
     def __init__(self, owner: type, encoder: object, options: Mapping[str, Any]) -> None:
+        encoder = from_omegaconf(encoder)
+        options = {**options, "episode": from_omegaconf(options.get("episode"))}
         for name in options.keys() - FRAME_OPTIONS.keys() - _CODEC_OPTIONS.keys():
             known = inspect.signature(owner).parameters
             mend = _OTHER_MENDS.get(name) or did_you_mean(name, known)
@@ -61,28 +65,14 @@ class EnvOptions:
             **{k: v for k, v in options.items() if k in FRAME_OPTIONS}
         )
         self._codec_options = {k: v for k, v in options.items() if k in _CODEC_OPTIONS}
-        self._encoder = encoder
-        if _has_parameters(encoder):
-            warn(
-                f"The encoder {type(encoder).__name__} has parameters, but an env's spikes carry "
-                "no gradient, so they will never learn. Leave encoder out, and make it the first "
-                "layer of your network; spikeenv.nn has GaussianFields and Spikes for that."
-            )
+        self.encoder = encoder
         self.need_unit = isinstance(encoder, Encoder) and not encoder.any_range
         if self.need_unit and isinstance(chain := self.frame_options.temporal, Chain):
             set_fields(self.frame_options, temporal=replace(chain, need_unit=True))
 
     def codec(self, frame_space: Box) -> SpikeCodec:
         """The right side, once the left has declared its frames."""
-        return SpikeCodec(frame_space, self._encoder, **self._codec_options)
-
-
-def _has_parameters(encoder: object) -> bool:
-    """Whether it is or holds a module or tensor that asks for a gradient."""
-    owner = getattr(encoder, "__self__", encoder)  # as of `module.forward`
-    held = [owner, *(vars(owner).values() if isinstance(owner, Encoder) else ())]
-    tensors = (t for x in held for t in (x.parameters() if isinstance(x, torch.nn.Module) else [x]))
-    return any(isinstance(tensor, torch.Tensor) and tensor.requires_grad for tensor in tensors)
+        return SpikeCodec(frame_space, self.encoder, **self._codec_options)
 
 
 class SpikeSource:
@@ -92,11 +82,18 @@ class SpikeSource:
         action_meanings: The name of each discrete action, or None if the env has no names.
     """
 
-    _codec: SpikeCodec
-    _pipeline: Pipeline
-    _frame_options: FrameOptions
     action_meanings: tuple[str, ...] | None
     close: Callable[[], None]
+
+    def _set_up(self, options: EnvOptions, pipeline: Pipeline, frame_space: Box) -> None:
+        """Make what lies right of the cut, once the left has declared its frames."""
+        self._pipeline, self._frame_options = pipeline, options.frame_options
+        self._codec = options.codec(frame_space)
+        faults = (
+            lost_gradients(options.encoder),
+            lost_events(self._frame_options.temporal, self._codec),
+        )
+        self._alarm = Alarm(self._codec, pipeline.parts, [fault for fault in faults if fault])
 
     @property
     def codec(self) -> SpikeCodec:

@@ -12,7 +12,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._envs.alarm import Alarm, name_the_place
+from spikeenv._envs.alarm import name_the_place
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._envs.spec import SpecOfObjects, holds_dataclass
@@ -20,7 +20,6 @@ from spikeenv._frames.saving import restore_stack, save_stack
 from spikeenv._frames.stack import stack_wrappers
 from spikeenv._frames.watch import Watch
 from spikeenv._spikes.codec import coding_config, env_writer, spike_space
-from spikeenv._spikes.pairing import check_pairing
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.temporal import DeltaHistory
 
@@ -37,12 +36,9 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         self._frames = stack_wrappers(env, env_options.frame_options, env_options.need_unit)
         gymnasium.Wrapper.__init__(self, self._frames)
         self.frame_space = self._frames.frame_space
-        self._codec = env_options.codec(self.frame_space)
+        self._set_up(env_options, self._frames.pipeline, self.frame_space)
         self._write_spikes, self._keys = env_writer(self.codec, 1), np.zeros(1, np.int64)
-        check_pairing(env_options.frame_options.temporal, self.codec)
-        self._pipeline, self._frame_options = self._frames.pipeline, env_options.frame_options
         self._watch = self._frames.watch = Watch(self._pipeline)
-        self._alarm = Alarm(self.codec, self._pipeline.parts)
         self.observation_space = spike_space(self.codec, self._rows)
         self.action_meanings = self._frames.action_meanings
         self._actions = ActionReader(self.action_space, self.action_meanings)

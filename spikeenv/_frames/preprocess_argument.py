@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._frames.presets import PRESETS
 from spikeenv.encoders._arguments import is_list, one_of
 from spikeenv.temporal import TemporalStage
@@ -10,6 +11,7 @@ from spikeenv.temporal import TemporalStage
 
 def checked_items(preprocess: object) -> tuple[Any, ...]:
     """`preprocess` as a flat tuple of preset names, stages, functions and dicts of such tuples."""
+    preprocess = from_omegaconf(preprocess)
     if preprocess is None:
         return ()
     if is_list(preprocess):

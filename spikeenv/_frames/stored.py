@@ -64,9 +64,10 @@ def _as_batch(pipeline: Pipeline, observations: Any) -> tuple[Any, int]:
     for path, (leaf, column) in columns.items():
         wanted = space.shape if pipeline.source else leaf.shape
         if len(counts) > 1 or (wanted is not None and np.shape(column)[1:] != wanted):
+            sizes = ", ".join(map(str, ("N", *(wanted or ()))))
             raise ValueError(
-                f"{part_name(path)} must be stored as (N, *{wanted}), with one N for all parts, "
-                f"got shape {np.shape(column)}. For one observation, give a list of one."
+                f"{part_name(path)} must be stored as ({sizes}), with one N for all parts, got "
+                f"shape {np.shape(column)}. For one observation, give a list of one."
             )
     return np.moveaxis(batch, -1, 1) if pipeline.source == "rgb" else batch, counts.pop()
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from spikeenv._core.spaces import is_built_in, levels_of
-from spikeenv._core.warning import warn
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import RegularEncoder
 from spikeenv.temporal import TemporalStage
@@ -14,13 +13,12 @@ from spikeenv.temporal._chain import Chain
 from spikeenv.temporal._counts import CountingStage, count_space
 
 
-def check_pairing(temporal: TemporalStage | None, codec: SpikeCodec) -> None:
-    """Refuse a window with no room for the events. Warn of any other pairing that loses some."""
+def lost_events(temporal: TemporalStage | None, codec: SpikeCodec) -> str | None:
+    """Refuse a window with no room for the events. Say how any other pairing loses some."""
     stages = temporal.stages if isinstance(temporal, Chain) else (temporal,)
     counters = [s for s in stages if isinstance(s, CountingStage) and s._most_events]
     has_known_law = is_built_in(codec.encoder) and not codec.encoder.analog
-    if counters and has_known_law and (loss := _loss(counters[-1], codec)):
-        warn(loss)
+    return _loss(counters[-1], codec) if counters and has_known_law else None
 
 
 def _loss(counter: CountingStage, codec: SpikeCodec) -> str | None:

@@ -33,7 +33,7 @@ class Foreground(Stage):
     """
 
     rule: str = "row"
-    background: Sequence[float | Sequence[float]] = ()
+    background: Any = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,6 @@
 """Stages that choose which pixels there are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -108,14 +108,14 @@ class Subsample(Stage):
     column. "max" keeps each cell's highest value, so that no small object vanishes.
     """
 
-    size: int | Sequence[int]
+    size: Any
     method: str = "area"
     # Set by `bind` where the output is float32: the declared range, to which overshoot is clipped.
     _limits: ClassVar[tuple[float, float] | None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        given: Any = self.size
+        given = self.size
         sides = [given] * 2 if np.ndim(given) == 0 else list(given)
         if len(sides) != 2:
             raise ValueError(f"size must be (height, width), got {self.size!r}.")
@@ -126,7 +126,8 @@ class Subsample(Stage):
 
     @property
     def _sides(self) -> tuple[int, int]:
-        return self.size  # type: ignore[return-value]
+        height, width = self.size
+        return height, width
 
     def bind(self, space: Space[Any]) -> Self:
         super().bind(space)

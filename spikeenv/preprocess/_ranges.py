@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
-from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of, require_box
@@ -27,7 +26,7 @@ def _frozen(values: Any) -> Any:
 class _Ranged:
     """What stages with `low` and `high` share. Each is a number, or one an element or channel."""
 
-    low: Any
+    low: Any  # not a union of types, which OmegaConf would refuse in a dataclass
     high: Any
     _has_declared_range = False  # set by `bind`
 
@@ -90,8 +89,8 @@ class Rescale(Stage, _Ranged):
     array([0.25, 0.5 , 1.  ], dtype=float32)
     """
 
-    low: ArrayLike | None = None
-    high: ArrayLike | None = None
+    low: Any = None
+    high: Any = None
     _terms: ClassVar[tuple[Array | None, Array, int] | None] = None  # set by `bind`
 
     def __post_init__(self) -> None:
@@ -125,7 +124,7 @@ class Rescale(Stage, _Ranged):
 
     def output_space(self, space: Space[Any]) -> Box:
         box, bound = require_box(self, space), self.bind(space)
-        bounded = np.isfinite(np.subtract(bound.high, bound.low))  # type: ignore[arg-type]
+        bounded = np.isfinite(np.subtract(bound.high, bound.low))
         low, high = bounds_of(box)
         levels = levels_of(box)
         if levels is not None and bounded.ndim == 0:
@@ -176,8 +175,8 @@ class Population(Stage, _Ranged):
     """
 
     n: int
-    low: ArrayLike | None = None
-    high: ArrayLike | None = None
+    low: Any = None
+    high: Any = None
     sigma: float | None = None
     _fields: ClassVar[tuple[Array, Array, int, tuple[int, ...]] | None] = None  # set by `bind`
 

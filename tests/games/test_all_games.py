@@ -56,7 +56,8 @@ def test_every_game_has_one_row():
 
 
 @pytest.mark.parametrize("game", game_ids())
-def test_frames_are_sparse_and_keep_motion(game):
+@pytest.mark.filterwarnings("error::spikeenv.SpikeWarning")
+def test_frames_are_sparse_and_keep_motion_with_no_false_alarm(game):
     verdict = check(game)
     assert verdict.faults == KNOWN_FAULTS.get(game, [])
     assert verdict.counter.density > 0

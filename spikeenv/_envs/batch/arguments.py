@@ -17,7 +17,7 @@ from spikeenv._core.spaces import levels_of
 from spikeenv._envs.batch.group import Plan
 from spikeenv._envs.batch.rows import Summary
 from spikeenv._envs.shared import EnvOptions
-from spikeenv.encoders._arguments import one_of, whole_number
+from spikeenv.encoders._arguments import is_list, one_of, whole_number
 from spikeenv.encoders._limits import check_size
 
 _LEAST_BYTES_AN_ENV = 8192  # CartPole with its wrappers takes 11,000
@@ -25,8 +25,8 @@ _LEAST_BYTES_AN_ENV = 8192  # CartPole with its wrappers takes 11,000
 
 def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: Any) -> list[Plan]:
     """A plan for each row."""
-    listed = isinstance(env, list | tuple)
-    sources: list[Any] = list(env) if isinstance(env, list | tuple) else [env]
+    listed = is_list(env)
+    sources: list[Any] = list(env) if is_list(env) else [env]
     for source in sources:
         if not isinstance(source, str) and not callable(source):
             mend = " Each row needs its own: give a function." if isinstance(source, Env) else ""
@@ -51,7 +51,7 @@ def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: 
     ] * (rows // len(sources))
     if on_frame is None:
         return plans
-    callbacks = on_frame if isinstance(on_frame, list | tuple) else [on_frame] * rows
+    callbacks = on_frame if is_list(on_frame) else [on_frame] * rows
     if len(callbacks) != rows:
         raise ValueError(f"on_frame lists {len(callbacks)} functions for {rows} rows.")
     return [
@@ -114,7 +114,7 @@ def seeds_for(seed: Any, rows: int) -> list[int | None] | None:
     seed = on_host(seed)
     if seed is None:
         return None
-    if not isinstance(seed, list | tuple | range) and np.ndim(seed) == 0:
+    if not is_list(seed) and np.ndim(seed) == 0:
         first = whole_number("seed", seed)
         return [first + row for row in range(rows)]
     if len(seed) != rows:

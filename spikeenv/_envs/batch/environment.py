@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space
 from spikeenv._core.aliases import Array, Info
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._envs.alarm import Alarm, name_the_place
+from spikeenv._envs.alarm import name_the_place
 from spikeenv._envs.batch import arguments
 from spikeenv._envs.batch.group import Plan
 from spikeenv._envs.batch.infos import objects
@@ -30,7 +30,6 @@ from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.observe import OBSERVATION_KEYS
 from spikeenv._frames.saving import random_states, set_random_states
 from spikeenv._spikes.codec import check_batch_size, coding_config, env_writer, spike_space
-from spikeenv._spikes.pairing import check_pairing
 from spikeenv.encoders._arguments import one_of, real_number
 
 
@@ -107,13 +106,10 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         self.frame_space = FrameSpace(
             *bounds_of(frames), (count, *frames.shape), levels=levels_of(frames)
         )
-        self._codec = env_options.codec(frames)
-        check_pairing(env_options.frame_options.temporal, self.codec)
+        self._set_up(env_options, self._rows.pipeline, frames)
         check_batch_size(self.codec, count)
         self._write_spikes = env_writer(self.codec, count, recycle=True)
         self._everywhere = np.ones(count, bool)
-        self._pipeline, self._frame_options = self._rows.pipeline, env_options.frame_options
-        self._alarm = Alarm(self.codec, self._pipeline.parts)
         self.single_observation_space = spike_space(self.codec, None)
         self.observation_space = spike_space(self.codec, count)
         self.single_action_space = first.action_space

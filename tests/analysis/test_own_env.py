@@ -1,0 +1,274 @@
+"""`fit_stages` and `diagnose`, on the real MiniGrid, MinAtar, MuJoCo and Box2D."""
+
+import functools
+import warnings
+
+import gymnasium
+import minatar.gym
+import minigrid
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.envs.box2d.lunar_lander import heuristic
+
+import spikeenv
+from spikeenv import GymEnvironment, SpikeWarning, preprocess
+from spikeenv._cli import main
+from spikeenv.encoders import PoissonEncoder, RegularEncoder
+from spikeenv.preprocess import Axes, OneHot, Population, Rescale
+from spikeenv.temporal import FrameDifference
+from tests.envs.test_observations import warnings_of
+from tests.fakes import Sampled, Scripted
+
+gymnasium.register_envs(minigrid)
+if "MinAtar/Breakout-v1" not in gymnasium.registry:
+    minatar.gym.register_envs()
+
+REGULAR = RegularEncoder(8)
+DOOR_KEY, LANDER = "MiniGrid-DoorKey-5x5-v0", "LunarLander-v3"
+fit_stages = functools.partial(spikeenv.fit_stages, progress=False)
+diagnose = functools.partial(spikeenv.diagnose, progress=False)
+pytestmark = pytest.mark.filterwarnings("ignore::spikeenv.SpikeWarning")
+
+
+def cartpole_with_picture():
+    env = gymnasium.make("CartPole-v1", render_mode="rgb_array")
+    env.unwrapped.screen_width, env.unwrapped.screen_height = 120, 130
+    return gymnasium.wrappers.AddRenderObservation(env, render_only=False)
+
+
+def make(name):
+    return cartpole_with_picture() if name == "picture" else gymnasium.make(name)
+
+
+@functools.cache
+def fitted(name):
+    return fit_stages(make(name), **({} if name == LANDER else {"steps": 1500}))
+
+
+def fitted_env(name):
+    return GymEnvironment(make(name), REGULAR, preprocess=fitted(name), keep_raw=True)
+
+
+def played(env, steps, seed):
+    """The spike counts `(N, ...)` and the raw observations of random play."""
+    spikes, info = env.reset(seed=seed)
+    counts, observations = [], []
+    for _ in range(steps):
+        counts.append(spikes[0].sum(0).numpy())
+        observations.append(info["raw_obs"])
+        spikes, _, terminated, truncated, info = env.step(env.action_space.sample())
+        if terminated or truncated:
+            spikes, info = env.reset()
+    return np.array(counts), observations
+
+
+def linear_decoder(features, values):
+    weights = np.linalg.lstsq(np.c_[features, np.ones(len(features))], values, rcond=1e-4)[0]
+    return lambda x: x @ weights[:-1] + weights[-1]
+
+
+def recovered(pairs):
+    """The estimates and the values of the second play, by a decoder fitted on the first."""
+    (features, values), (other_features, other_values) = pairs
+    return linear_decoder(features, values)(other_features), other_values
+
+
+def typical_r2(estimates, values):
+    varies = values.var(0) > 0
+    return np.median(1 - np.square(estimates - values).mean(0)[varies] / values.var(0)[varies])
+
+
+@pytest.mark.parametrize("name", [LANDER, "Hopper-v5"])
+def test_vectors_are_recovered_from_the_spikes_of_other_episodes(name):
+    plays = [played(fitted_env(name), 1000, seed) for seed in (1, 2)]
+    assert typical_r2(*recovered((counts, np.array(raw)) for counts, raw in plays)) >= 0.95
+
+
+def test_an_image_and_a_vector_are_both_recovered():
+    env = fitted_env("picture")
+    plays = [
+        (env.split(counts), raw) for counts, raw in (played(env, 250, seed) for seed in (1, 2))
+    ]
+    states = ((parts["state"], np.array([o["state"] for o in raw])) for parts, raw in plays)
+    assert typical_r2(*recovered(states)) >= 0.95
+    assert plays[0][0]["pixels"].shape[1:] == (3, 130, 120)
+    pixels = [
+        (parts["pixels"], np.array([o["pixels"] for o in raw]).transpose(0, 3, 1, 2))
+        for parts, raw in plays
+    ]
+    decode = linear_decoder(pixels[0][0][::10].reshape(-1, 1), pixels[0][1][::10].ravel())
+    assert typical_r2(decode(pixels[1][0][..., None]), pixels[1][1]) >= 0.95
+
+
+def test_minigrids_symbols_are_recovered_exactly():
+    env, pairs = fitted_env(DOOR_KEY), []
+    for counts, raw in (played(env, 400, seed) for seed in (1, 2)):
+        parts, grids = env.split(counts), np.array([o["image"] for o in raw])
+        assert parts["direction"].argmax(1).tolist() == [o["direction"] for o in raw]
+        units = parts["image"].reshape(400, 3, 16, 7, 7).transpose(0, 3, 4, 1, 2)
+        pairs.append((units.reshape(-1, 16), grids.ravel()))
+    estimates, symbols = recovered(pairs)
+    assert np.array_equal(estimates.round(), symbols)
+    assert env.codec.record_size == (3 * 16 * 49 + 4 + 7) // 8
+
+
+@pytest.mark.parametrize("name", ["MinAtar/Breakout-v1", "MinAtar/Seaquest-v1"])
+def test_minatars_planes_are_recovered_exactly(name):
+    counts, raw = played(fitted_env(name), 200, 1)
+    assert np.array_equal(counts / 8, np.transpose(raw, (0, 3, 1, 2)))
+
+
+def test_gymnasiums_pilot_lands_from_the_spikes_alone():
+    env = fitted_env(LANDER)
+    counts, raw = played(env, 3000, 1)
+    decode, scores = linear_decoder(counts, np.array(raw)), []
+    for seed in range(100, 120):
+        spikes, info = env.reset(seed=seed)
+        while "game" not in info:
+            state = decode(spikes[0].sum(0).numpy())
+            state[6:] = state[6:] > 0.5  # the pilot takes any other number than 0 for a contact
+            spikes, *_, info = env.step(heuristic(env, state))
+        scores.append(info["game"]["score"])
+    print(f"pilot: {np.mean(scores):.0f}")
+    assert np.mean(scores) >= 230
+
+
+@pytest.mark.parametrize("name", [LANDER, "Hopper-v5", DOOR_KEY, "MinAtar/Breakout-v1", "picture"])
+def test_fitted_stages_pass_diagnose_and_the_watch_and_can_be_pasted(name):
+    assert diagnose(fitted_env(name), steps=300, seed=7) == []
+    assert warnings_of(fitted_env(name)) == []
+    pasted = eval(repr(fitted(name)), {n: getattr(preprocess, n) for n in preprocess.__all__})
+    assert pasted == fitted(name)
+
+
+def test_the_seed_and_the_policy_decide_the_stages():
+    fit = functools.partial(fit_stages, steps=300)
+    assert (
+        fit("CartPole-v1")
+        == fit(lambda: gymnasium.make("CartPole-v1"))
+        == fit(GymEnvironment("CartPole-v1"))
+    )
+    assert fit("CartPole-v1", seed=1) != fit("CartPole-v1")
+    rescale, fields = fit("CartPole-v1", policy=lambda observation: 1, fields=6)
+    assert (rescale.low[1] > -0.7, rescale.high[1] > 1.5, fields) == (True, True, Population(6))
+
+
+def test_a_range_is_that_of_the_quantiles_with_a_margin_and_outliers_are_clipped():
+    values = np.r_[np.linspace(0, 100, 1999), 1e6][:, None]
+    env = Scripted(spaces.Box(-np.inf, np.inf, (1,), np.float64), values)
+    rescale, _ = stages = fit_stages(env, steps=2000)
+    assert rescale == Rescale([-25], [125])  # 0.1 to 99.95, and a quarter of that on each side
+    assert GymEnvironment(env, preprocess=stages).process([[1e6]])[0, -1] == 1
+
+
+@pytest.mark.parametrize(
+    ("space", "observations", "expected"),
+    [
+        (spaces.Box(-1, 1, (2,), np.int8), [[-1, 0], [1, 0]], [OneHot(3, low=-1, clip=True)]),
+        (spaces.Box(0, 255, (2,)), [[0, 3], [20, 1]], [OneHot(32, clip=True)]),
+        (
+            spaces.Box(0, 255, (9, 9, 3), np.uint8),
+            np.full((2, 9, 9, 3), 0.5) * [[[[0]]], [[[1]]]],
+            [Axes("HWC"), Rescale(0, 0.5)],
+        ),
+        (spaces.Box(0, 1, (8, 8, 20), bool), np.ones((1, 8, 8, 20), bool), [Axes("HWC")]),
+        (spaces.Box(-5, 5, (1,)), [[2.0]], [Rescale([-5], [5]), Population(10)]),
+    ],
+    ids=["board", "symbols as floats", "stale bytes", "planes", "constant"],
+)
+def test_each_kind_of_value_gets_its_stages(space, observations, expected):
+    assert fit_stages(Scripted(space, observations), steps=10) == expected
+
+
+def test_a_symbol_beyond_the_room_lights_the_last_unit():
+    assert OneHot(3, low=-1, clip=True)([-1, 7]).tolist() == [1, 0, 0, 0, 0, 1]
+
+
+def test_atari_screens_keep_their_preset_and_parts_that_are_no_numbers_are_named():
+    assert fit_stages("ALE/Pong-v5") == ["binary"]
+    with pytest.warns(SpikeWarning, match=r"leaves out.*observation\['mission'\]"):
+        assert set(fit_stages(DOOR_KEY, steps=5)) == {"direction", "image"}
+    with pytest.raises(ValueError, match="no array of numbers"):
+        fit_stages(Sampled(spaces.Text(3)))
+
+
+def test_both_show_progress(capsys):
+    spikeenv.diagnose(
+        GymEnvironment("CartPole-v1", preprocess=spikeenv.fit_stages("CartPole-v1", steps=60)),
+        steps=50,
+    )
+    printed = capsys.readouterr().err
+    assert "fitting" in printed
+    assert "diagnosing" in printed
+
+
+def test_auto_is_too_coarse_for_lunar_lander():
+    (finding,) = diagnose(GymEnvironment(LANDER, REGULAR))
+    assert (finding.kind, finding.inputs[0]) == ("coarse", "observation[0]")
+    assert finding.mend == f"preprocess=spikeenv.fit_stages({LANDER!r})"
+    assert finding.mend in str(finding)
+
+
+def test_hoppers_outliers_go_silent_beyond_fixed_fields():
+    finding, *_ = diagnose(GymEnvironment("Hopper-v5", REGULAR, preprocess=Population(10, -3, 3)))
+    assert finding.kind == "silent"
+    assert set(finding.inputs) <= {f"observation[{velocity}]" for velocity in range(5, 11)}
+
+
+def test_minigrids_grid_is_silent_under_auto_and_the_env_says_so():
+    env = GymEnvironment(DOOR_KEY, RegularEncoder(32))
+    (warning,) = warnings_of(env)
+    assert all(word in str(warning.message) for word in ("['image']", "fit_stages", "['mission']"))
+    (finding,) = diagnose(env, steps=100)
+    assert (finding.kind, finding.inputs, finding.figure) == (
+        "silent",
+        ("observation['image']",),
+        1,
+    )
+
+
+def test_the_figures_equal_values_worked_out_by_hand():
+    ramp = (np.arange(400) + 0.5) / 400
+    observations = np.float32([ramp, ramp / 4, 1 + ramp, 2 * ramp, 0 * ramp]).T
+    env = Scripted(spaces.Box(0, 2, (5,)), observations)
+    found = diagnose(GymEnvironment(env, RegularEncoder(2), preprocess=Rescale(0, 1)), steps=400)
+    assert [(f.kind, f.inputs, f.figure) for f in found] == [
+        ("silent", ("observation[1]",), 1),
+        ("saturated", ("observation[2]",), 1),
+        ("clipped", ("observation[3]",), 0.5),
+        ("coarse", ("observation[0]",), pytest.approx(1 - 1 / 2**2, abs=1e-3)),  # of two levels
+    ]
+
+
+def test_unused_one_hot_units_and_sparse_masks_are_no_fault():
+    assert diagnose(GymEnvironment("Taxi-v4", REGULAR), steps=100) == []
+    assert (
+        diagnose(
+            GymEnvironment("ALE/Breakout-v5", PoissonEncoder(100), history_length=2), steps=150
+        )
+        == []
+    )
+
+
+def test_where_stages_cannot_help_the_mend_is_the_encoder():
+    env = GymEnvironment("Pendulum-v1", RegularEncoder(2), temporal=FrameDifference())
+    assert {finding.mend for finding in diagnose(env)} == {
+        "encoder=spikeenv.encoders.RegularEncoder(time=8)"
+    }
+
+
+def test_the_commands_fit_and_preview_prints_the_findings(tmp_path, capsys):
+    preview = ["preview", "MountainCar-v0", "--steps", "200", "-o", str(tmp_path / "a.png")]
+    assert main(preview) == 0
+    assert "coarse: observation[0]" in capsys.readouterr().out
+    assert main([*preview, "--preprocess", "fit"]) == 0
+    printed = capsys.readouterr().out
+    assert "preprocess=[Rescale(low=" in printed
+    assert "nothing is silent" in printed
+    with warnings.catch_warnings(action="ignore"):
+        assert (
+            main(["record", "CartPole-v1", "--preprocess", "fit", "-o", str(tmp_path / "a.h5")])
+            == 0
+        )
+    assert spikeenv.Recording(tmp_path / "a.h5").codec.frame_space.shape == (40,)

@@ -1,0 +1,94 @@
+"""Checkpoints of envs that nobody has vouched for go on with the same game, or are refused."""
+
+import io
+
+import gymnasium
+import minatar.gym
+import minigrid
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from spikeenv import BatchedEnvironment, GymEnvironment
+from spikeenv.encoders import PoissonEncoder
+from tests.envs.test_checkpoints import play
+
+if "MinAtar/Breakout-v1" not in gymnasium.registry:
+    minatar.gym.register_envs()
+
+pytestmark = pytest.mark.filterwarnings("ignore::spikeenv.SpikeWarning")
+
+
+def through_a_file(state):
+    torch.save(state, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: GymEnvironment("MiniGrid-Dynamic-Obstacles-5x5-v0", PoissonEncoder(2)),
+        lambda: GymEnvironment(
+            minigrid.wrappers.ImgObsWrapper(gymnasium.make("MiniGrid-LavaGapS5-v0"))
+        ),
+        lambda: GymEnvironment("MinAtar/Breakout-v1", env_kwargs={"sticky_action_prob": 0.5}),
+        lambda: BatchedEnvironment("MinAtar/Asterix-v1", 2, PoissonEncoder(2)),
+    ],
+    ids=["minigrid", "its wrapper", "minatar", "minatar batch"],
+)
+def test_they_go_on_with_the_same_game_in_a_new_env_and_a_used_one(make):
+    env, used = make(), make()
+    env.reset(seed=0), used.reset(seed=9)
+    for _ in range(3):
+        play(env, 43), play(used, 11)  # over several unseeded resets
+        state, new = through_a_file(env.state_dict()), make()
+        new.load_state_dict(state), used.load_state_dict(state)
+        assert play(new, 40) == play(used, 40) == play(env, 40)
+
+
+class Bandit(gymnasium.Env):
+    """It always observes 0. `draw` gives its rewards."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def __init__(self, draw):
+        self.draw = draw
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.draw(), False, False, {}
+
+
+def test_randomness_out_of_sight_is_caught_though_the_observation_matches():
+    hidden = np.random.default_rng(0).random
+    env = GymEnvironment(Bandit(hidden))
+    env.reset(seed=0)
+    env.step(0)
+    with pytest.raises(RuntimeError, match="depends on more than np_random"):
+        GymEnvironment(Bandit(hidden)).load_state_dict(env.state_dict())
+
+
+def test_a_map_drawn_when_the_env_is_made_must_be_the_same():
+    env, other = (GymEnvironment("FrozenLake-v1", env_kwargs={"map_name": None}) for _ in range(2))
+    env.reset(seed=0)
+    state = through_a_file(env.state_dict())
+    assert not np.array_equal(env.unwrapped.desc, other.unwrapped.desc)
+    with pytest.raises(RuntimeError, match="made with another 'desc'"):
+        other.load_state_dict(state)
+    expected = play(env, 20)
+    env.load_state_dict(state)
+    assert play(env, 20) == expected
+
+
+def test_an_unknown_wrapper_on_atari_is_still_refused_at_saving():
+    class Mine(gymnasium.Wrapper):
+        pass
+
+    env = GymEnvironment(Mine(gymnasium.make("ale_py:ALE/Pong-v5")))
+    env.reset(seed=0)
+    with pytest.raises(TypeError, match="Mine may keep state"):
+        env.state_dict()
