@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -11,12 +11,16 @@ from tqdm import tqdm
 
 from spikeenv._analysis.inputs import Inputs, samplers_for
 from spikeenv._core.aliases import Array
+from spikeenv._core.describe import describe
 from spikeenv._core.host import on_host
 from spikeenv._core.nested import part_name
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, require_spiking
+from spikeenv._frames.parts import keeps_places
 from spikeenv.encoders._arguments import flag, whole_number
 from spikeenv.preprocess import Binarize, Population
+from spikeenv.temporal import EventCamera, StepForward
+from spikeenv.temporal._chain import Chain
 
 FEWEST_STEPS = 50
 _ENOUGH_VARIANCE = 0.9
@@ -27,7 +31,7 @@ _FAINT = 0.125  # a receptive field's response two widths from its centre
 
 _FIGURES = {
     "silent": "no spike in {:.0%} of the observations",
-    "saturated": "a spike at every time step in {:.0%} of the observations",
+    "saturated": "at the limit in {:.0%} of the observations",
     "clipped": "beyond the range in {:.0%} of the observations",
     "coarse": "a linear read-out of the spikes recovers {:.0%} of the variance",
 }
@@ -77,29 +81,36 @@ def diagnose(
     steps, seed = whole_number("steps", steps, FEWEST_STEPS), whole_number("seed", seed)
     frames, length = frames_of(env), env.encoder.steps
     before, after = math.prod(frames.pipeline.space.shape), math.prod(env.frame_space.shape)
-    if after % before:
+    if after % before or not keeps_places(frames.given_temporal):
         raise ValueError(
-            f"diagnose cannot follow values through {frames.config['temporal']['type']}, which "
-            f"makes {after} of {before}. Diagnose the env without it."
+            "diagnose cannot follow values through a temporal list that moves them. Put those "
+            "stages in preprocess=, or diagnose the env without them."
         )
     samplers = list(samplers_for(frames.pipeline, length, np.arange(0, after, before)))
     played, quiet = play_with_spikes(env, steps, seed, policy), not flag("progress", progress)
+    counted = []  # a temporal stage rightly sends nothing for the change at a reset
     for spikes, info in tqdm(played, "diagnosing", steps, leave=False, disable=quiet):
         flat = info["gym_obs"].ravel(), info["delta_obs"].ravel()
+        counted.append(frames.temporal is None or not info["first"])
         train = on_host(spikes).reshape(length, -1)
         for sampler in samplers:
             sampler.add(frames.reading, *flat, train)
-    parts = (inputs for sampler in samplers for inputs in sampler.inputs(env.encoder))
+    parts = (
+        inputs for sampler in samplers for inputs in sampler.inputs(env.encoder, np.array(counted))
+    )
     return [finding for inputs in parts for finding in _findings(inputs, env, policy)]
 
 
 def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterator[Finding]:
-    is_temporal = frames_of(env).temporal is not None
+    temporal = frames_of(env).given_temporal
+    stages = temporal.stages if isinstance(temporal, Chain) else (temporal,)
+    change_code = next((s for s in stages if isinstance(s, EventCamera | StepForward)), None)
+    is_temporal, counts = temporal is not None, getattr(change_code, "max_events", None) is not None
     is_large = math.prod(inputs.shape) > _MOST_NAMED
     # In a picture, a pixel that hardly changes hardly matters. A vector's units may all differ.
     weights = inputs.values.var(0) if len(inputs.shape) > 1 else np.ones(len(inputs.places))
     unnamed = np.ones(len(inputs.places), bool)
-    for kind, (faulty, figures) in _faults(inputs, is_temporal).items():
+    for kind, (faulty, figures) in _faults(inputs, is_temporal, counts).items():
         faulty = faulty & unnamed
         if not faulty.any() or (
             is_large and weights[faulty].sum() < _SHARE_OF_A_WHOLE * weights.sum()
@@ -115,16 +126,23 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
             figure = figures[faulty].min() if kind == "coarse" else figures[faulty].max()
         out_of_range = kind == "clipped" or (kind == "silent" and figure < 1)
         needs_time = not out_of_range and _is_well_spread(inputs, faulty, is_temporal)
-        yield Finding(kind, tuple(names), float(figure), _mend(env, policy, needs_time))
+        mend = _mend(env, policy, needs_time)
+        is_undriven = not _by_value(inputs, np.maximum, inputs.drives)[:, faulty].any()
+        if change_code and (kind == "saturated" or (kind == "silent" and is_undriven)):
+            threshold = np.multiply(change_code.threshold, 10 if kind == "saturated" else 0.1)
+            mend = f"temporal={replace(change_code, threshold=np.round(threshold, 12).tolist())!r}"
+        yield Finding(kind, tuple(names), float(figure), mend)
 
 
-def _faults(inputs: Inputs, is_temporal: bool) -> dict[str, tuple[Array, Array]]:
+def _faults(inputs: Inputs, is_temporal: bool, counts: bool) -> dict[str, tuple[Array, Array]]:
     """For each kind, which of the V values have it, and their figures. The gravest comes first."""
     values, coding = inputs.values, inputs.coding
     low, high = inputs.ranges or (-np.inf, np.inf)
     beyond = (values < low) | (values > high)
     silent = _by_value(inputs, np.maximum, inputs.rates) == 0
     saturated = (_by_value(inputs, np.minimum, inputs.rates) == 1).mean(0)
+    if counts:  # a change code that is always at its limit, up or down, falls behind
+        saturated = (_by_value(inputs, np.maximum, inputs.drives) == 1).mean(0)
     never_fires, clipped = silent.all(0), beyond.mean(0)
     lost = np.zeros_like(clipped)
     if coding and isinstance(coding[0], Population):  # it does not clip: its fields fade
@@ -138,7 +156,7 @@ def _faults(inputs: Inputs, is_temporal: bool) -> dict[str, tuple[Array, Array]]
     is_thresholded = any(isinstance(stage, Binarize) for stage in coding)
     return {
         "silent": (never_fires | (lost > 0), np.where(never_fires, 1, lost)),
-        "saturated": ((saturated > 0.9) & (is_coarse | (clipped > 0.9)), saturated),
+        "saturated": ((saturated > 0.9) & (counts | is_coarse | (clipped > 0.9)), saturated),
         "clipped": (clipped > _OFTEN_CLIPPED, clipped),
         "coarse": (is_coarse & ~(is_thresholded & (kept == 0)), kept),
     }
@@ -190,7 +208,14 @@ def _is_well_spread(inputs: Inputs, faulty: Array, is_temporal: bool) -> bool:
     is_mask = np.isin(inputs.drives, (0, 1)).all() and widest.any()
     is_bright_picture = len(inputs.shape) > 1 and inputs.drives.max() > 0.25
     has_fields = len(inputs.owners) > len(inputs.places) and np.median(widest) > 0.5
-    return bool(is_temporal or is_mask or is_bright_picture or has_fields)
+    low, high = inputs.ranges or (0, 1)
+    fills_range = np.median((np.ptp(inputs.values, axis=0) / (high - low))[faulty]) > 0.5
+    return bool(
+        (is_temporal and fills_range)
+        or is_mask
+        or is_bright_picture
+        or (has_fields and not is_temporal)
+    )
 
 
 def _mend(env: SpikingEnv, policy: Policy | None, needs_time: bool) -> str:
@@ -198,11 +223,11 @@ def _mend(env: SpikingEnv, policy: Policy | None, needs_time: bool) -> str:
         is_regular = type(env.encoder).__name__ == "RegularEncoder"
         time = max(8, env.encoder.steps * (4 if is_regular else 1))
         return f"encoder=spikeenv.encoders.RegularEncoder(time={time})"
-    name = frames_of(env).config["env"]
-    has_id = (
-        name in gymnasium.registry
-        and policy is None
-        and env.unwrapped.observation_space == frames_of(env).pipeline.context.space
-    )
+    config, base = frames_of(env).config, env.unwrapped
+    name = config["env"]
+    registered = gymnasium.registry.get(name)
+    is_as_registered = registered and config["env_kwargs"] == describe(registered.kwargs)
+    is_unwrapped = base.observation_space == frames_of(env).pipeline.context.space
+    has_id = is_as_registered and is_unwrapped and policy is None
     source = repr(name) if has_id else "env, policy=policy" if policy else "env"
     return f"preprocess=spikeenv.fit_stages({source})"

@@ -32,6 +32,7 @@ _MOST_SYMBOLS = 32
 _FEWEST_UNITS = 16
 _MOST_ONE_HOT = 2**16
 _SMALLEST_PICTURE = 16  # rows and columns
+_SMALLEST_SCREEN = 32  # from here on, bytes are taken for a dim picture and not for a board
 _KEPT_VALUES = 2**23  # of one part; of a larger one, only every n-th observation is kept
 
 
@@ -103,7 +104,11 @@ def _shows_atari_screen(env: Env) -> bool:
 
 
 def _numeric_parts(space: Space[Any]) -> list[Any]:
-    parts = [(path, leaf) for path, leaf in leaves(space) if isinstance(leaf, ArraySpace)]
+    parts = [
+        (path, leaf)
+        for path, leaf in leaves(space)
+        if isinstance(leaf, ArraySpace) and 0 not in (leaf.shape or ())
+    ]
     if not parts:
         raise ValueError(
             f"Observations from {space} hold no array of numbers. Give preprocess a function that "
@@ -177,15 +182,21 @@ def _stages_for(space: Space[Any], sample: Array, fields: int) -> list[Stage]:
     fits = declared_low.min() <= lowest and highest <= declared_high.max()
     if is_whole and fits and (is_binary(box) or within_unit(box)):
         return axes
-    if is_whole and highest - lowest < _MOST_SYMBOLS:
-        ends = (declared_low.min(), declared_high.max()) if fits else (-np.inf, np.inf)
-        return [*axes, _one_hot(int(lowest), int(highest), *ends)]
-
     layout = axes[0] if axes else ChannelsFirst()
     sides = layout.output_space(box).shape[1:]
+    is_screen = box.dtype == np.uint8 and min(sides, default=0) >= _SMALLEST_SCREEN
+    if is_whole and highest - lowest < _MOST_SYMBOLS and not is_screen:
+        ends = (
+            (np.ceil(declared_low.min()), np.floor(declared_high.max()))
+            if fits
+            else (-np.inf, np.inf)
+        )
+        return [*axes, _one_hot(int(lowest), int(highest), *ends)]
     if sides and (np.uint8 in (sample.dtype, box.dtype) or min(sides) >= _SMALLEST_PICTURE):
         uses_declared = fits and 2 * (highest - lowest) >= declared_high.max() - declared_low.min()
-        if uses_declared and box.dtype.kind == sample.dtype.kind:
+        if (
+            uses_declared or (is_screen and lowest == highest)
+        ) and box.dtype.kind == sample.dtype.kind:
             return [*axes, Rescale()]
         finite = sample[np.isfinite(sample)]
         return [*axes, Rescale(*_rounded(float(finite.min()), float(finite.max())))]

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, Path, part_at
@@ -63,6 +64,10 @@ class InputSampler:
             last.parts() if isinstance(last, Parts | Flatten) else [Part((), 0, self._shape)]
         )
 
+        is_one_hot = isinstance(last, Flatten) and last.one_hot
+        kept = dict(last.kept) if is_one_hot else {}  # type: ignore[union-attr]
+        self._one_hot = {p: s for p, s in kept.items() if isinstance(s, Discrete | MultiDiscrete)}
+
         owners = _owners(self._shape, self._coding)
         most = max(
             400, _SAMPLED_OUTPUTS * math.prod(self._shape) // (steps * owners.size * len(copies))
@@ -91,19 +96,19 @@ class InputSampler:
             values = np.asarray(values).flat[self._places]
         self._seen.append((values, drive[self._neurons], train.take(self._neurons, 1)))
 
-    def inputs(self, encoder: Encoder) -> Iterator[Inputs]:
-        """Each part's values that varied."""
+    def inputs(self, encoder: Encoder, counted: Array) -> Iterator[Inputs]:
+        """Each part's values that changed in one of the `counted` observations, `(N,)` bool."""
         values, drives = (
             np.array([seen[column] for seen in self._seen], float) for column in (0, 1)
         )
-        varies, ranges = (values != values[0]).any(0), self._ranges()
+        varies, ranges = (values[1:] != values[:-1])[counted[1:]].any(0), self._ranges()
         for part in self._parts:
             chosen = varies & (self._places >= part.start) & (self._places < part.stop)
             if not chosen.any():
                 continue
             neurons = np.flatnonzero(chosen[self._owners])
             trains = np.array([seen[2].take(neurons, 1) for seen in self._seen])
-            yield Inputs(
+            inputs = Inputs(
                 (*self._path, *part.path),
                 part.shape,
                 self._places[chosen] - part.start,
@@ -115,6 +120,8 @@ class InputSampler:
                 np.count_nonzero(trains, 1) / trains.shape[1],
                 encoder.decode(torch.from_numpy(trains)).numpy().astype(float),
             )
+            symbols = self._one_hot.get(part.path)
+            yield inputs if symbols is None else _by_symbol(inputs, symbols)
 
     def _ranges(self) -> tuple[Array, Array] | None:
         first: Any = self._coding[0] if self._coding else None
@@ -132,6 +139,17 @@ class InputSampler:
         )
         low, high = (np.broadcast_to(end, self._shape).flat[self._places] for end in shaped)
         return low, high
+
+
+def _by_symbol(units: Inputs, space: Any) -> Inputs:
+    """The one-hot units that "auto" makes of a discrete part, as that part's own values."""
+    sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+    places, owners = np.unique(
+        sizes.cumsum().searchsorted(units.places, "right"), return_inverse=True
+    )
+    values = (units.values * (1 + units.places)) @ np.eye(len(places))[owners]
+    changes = {"shape": space.shape or (1,), "places": places, "values": values, "ranges": None}
+    return replace(units, owners=owners[units.owners], **changes)
 
 
 def _owners(shape: tuple[int, ...], coding: tuple[Stage, ...]) -> Array:

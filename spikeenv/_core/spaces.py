@@ -49,7 +49,7 @@ def _compact(bound: ArrayLike) -> Array:
     """The smallest array that broadcasts back to `bound`, found without reading a view whole."""
     array = np.asarray(bound)
     array = np.asarray(array[tuple(slice(None if step else 1) for step in array.strides)])
-    return np.asarray(array.flat[0]) if (array == array.flat[0]).all() else array
+    return np.asarray(array.flat[0]) if array.size and (array == array.flat[0]).all() else array
 
 
 def levels_of(space: Box) -> Array | None:
@@ -115,6 +115,13 @@ def as_box(space: Space[Any]) -> Space[Any]:
     if isinstance(space, MultiBinary):
         return FrameSpace(0, 1, space.shape, np.int8)
     return space
+
+
+def as_declared(values: Any, space: Space[Any]) -> Array:
+    """Lists and scalars as an array in the space's dtype, unless that would cut their values."""
+    array = np.asarray(values)
+    declared = array.astype(space.dtype)
+    return declared if declared.dtype.kind == "f" or np.array_equal(declared, array) else array
 
 
 def is_built_in(stage: object) -> bool:

@@ -35,7 +35,7 @@ def check_envelope(
 
 
 def from_checkpoint(stored: Any, config: dict[str, Any]) -> Any:
-    """The state inside what `sealed` gave, if it belongs to an env with this `config`."""
+    """The state inside what `to_checkpoint` gave, if it belongs to an env with this `config`."""
     foreign = (
         "This is not the state of a spikeenv env. Give what state_dict() returned; read a file "
         "with torch.load(path) first."

@@ -12,7 +12,7 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._envs.alarm import Alarm, lost_gradients
 from spikeenv._frames.options import FrameOptions
-from spikeenv._frames.parts import split
+from spikeenv._frames.parts import keeps_places, split
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.stored import process
@@ -89,11 +89,12 @@ class SpikeSource:
         """Make what lies right of the cut, once the left has declared its frames."""
         self._pipeline, self._frame_options = pipeline, options.frame_options
         self._codec = options.codec(frame_space)
+        self._parts = pipeline.parts if keeps_places(self._frame_options.temporal) else []
         faults = (
             lost_gradients(options.encoder),
             lost_events(self._frame_options.temporal, self._codec),
         )
-        self._alarm = Alarm(self._codec, pipeline.parts, [fault for fault in faults if fault])
+        self._alarm = Alarm(self._codec, self._parts, [fault for fault in faults if fault])
 
     @property
     def codec(self) -> SpikeCodec:
@@ -144,12 +145,13 @@ class SpikeSource:
         >>> {index: part.shape for index, part in env.split(env.reset()[0]).items()}
         {0: torch.Size([1, 1, 32]), 2: torch.Size([1, 1, 2])}
         """
-        if not self._pipeline.parts:
+        if not self._parts:
             raise ValueError(
                 "This env's frames have no separate parts. For a Dict or Tuple, give each part "
-                "its own stages, as in preprocess={'image': ..., 'goal': ...}."
+                "its own stages, and none that moves values in temporal=: "
+                "preprocess={'image': ..., 'goal': ...}."
             )
-        return split(self._pipeline.parts, x)
+        return split(self._parts, x)
 
     def __enter__(self) -> Self:
         return self

@@ -63,7 +63,7 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         try:
             spikes = self._write_spikes(frames, self._keys)
         except ValueError as error:
-            name_the_place(error, frames, self._pipeline.parts, self.codec, is_batch=False)
+            name_the_place(error, frames, self._parts, self.codec, is_batch=False)
             raise
         if self._alarm.is_on:
             self._alarm.see(spikes, self._watch.report)

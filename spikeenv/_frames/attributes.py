@@ -2,7 +2,8 @@
 
 import random
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from numbers import Number
 from typing import Any
 
@@ -17,28 +18,36 @@ _NUMBER_TYPES = (bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.
 # Words in the names of attributes that may differ between two envs that play the same game.
 _NOT_PART_OF_PLAY = {"render", "screen", "window", "camera", "width", "height", "size", "metadata"}
 _NOT_PART_OF_PLAY |= {"ezpickle", "kwargs", "seed", "time", "id", "pid", "port", "client"}
+_CLOCK_SECONDS = 1e9  # a float beyond this is taken for the time of day
+_MOST_ITEMS, _MOST_ELEMENTS = 2000, 2**20  # an env may hold a whole dataset
 
 
-def digest(value: Any, crc: int = 0) -> int:
-    """A CRC-32 of the arrays, numbers and text in `value`. Other objects count for nothing."""
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return zlib.crc32(np.ascontiguousarray(value).view(np.uint8).data, crc)
-    if isinstance(value, Number | np.generic | str | bytes):
-        return zlib.crc32(str(value).encode(errors="replace"), crc)
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.items() if isinstance(value, Mapping) else value:
-            crc = digest(item, crc)
+def digest(value: Any) -> int:
+    """A CRC-32 of the first arrays, numbers and text in `value`. Other objects are passed over."""
+    crc, found = 0, [value]
+    for item in found:
+        if isinstance(item, np.ndarray) and item.dtype.kind in "biufcSU":
+            crc = zlib.crc32(item.flat[:_MOST_ELEMENTS].tobytes(), crc)
+        elif isinstance(item, Number | np.bool_ | str | bytes):
+            crc = zlib.crc32(str(item).encode(errors="replace"), crc)
+        elif isinstance(item, dict | list | tuple):
+            found += islice(
+                item.items() if isinstance(item, dict) else item, _MOST_ITEMS - len(found)
+            )
     return crc
 
 
 def data_digests(env: Env) -> dict[str, int]:
-    """A digest of each number, array and container on `env`, among which a random map would be."""
+    """A digest of each array and container on `env`, among which a random map would be."""
     return {
         name: digest(value)
         for name, value in vars(env).items()
-        if isinstance(value, Number | np.ndarray | list | tuple | dict)
-        and _NOT_PART_OF_PLAY.isdisjoint(name.lower().split("_"))
+        if isinstance(value, np.ndarray | list | tuple | dict) and _may_decide_play(name)
     }
+
+
+def _may_decide_play(name: str) -> bool:
+    return _NOT_PART_OF_PLAY.isdisjoint(name.lower().split("_"))
 
 
 class CarriedState:
@@ -51,7 +60,9 @@ class CarriedState:
     def __init__(self, parts: Sequence[Env]) -> None:
         self._parts = parts
         self._packages = {type(part).__module__.partition(".")[0] for part in parts} - {"gymnasium"}
-        self._as_made = {path: value for path, _, _, value in self._attributes()}
+        self._as_made = {
+            path: value for path, _, _, value in self._attributes() if type(value) in _NUMBER_TYPES
+        }
 
     def _attributes(self) -> Iterator[tuple[str, object, str, Any]]:
         """The path, owner, name and value of each, in the parts and their packages' objects."""
@@ -59,7 +70,7 @@ class CarriedState:
         seen = set()
         for prefix, owner in owners:
             for name, value in vars(owner).items():
-                if isinstance(value, _Generator) or type(value) in _NUMBER_TYPES:
+                if isinstance(value, _Generator | np.ndarray) or type(value) in _NUMBER_TYPES:
                     yield f"{prefix}.{name}", owner, name, value
                 elif (
                     self._is_own_object(value)
@@ -82,7 +93,7 @@ class CarriedState:
             if isinstance(value, _Generator):
                 entry = generators.setdefault(id(value), {"paths": [], "state": _state_of(value)})
                 entry["paths"].append(path)
-            elif value != self._as_made.get(path):
+            elif type(value) in _NUMBER_TYPES and value != self._as_made.get(path):
                 numbers[path] = value
         return {"numbers": numbers, "generators": list(generators.values())}
 
@@ -98,6 +109,16 @@ class CarriedState:
                 vars(owner)[name] = places[0][2]  # seeding may have made them one
             if places:
                 _set_state(places[0][2], entry["state"])
+
+    def value_digests(self) -> dict[str, int]:
+        """A digest of each number and array of the first part, where a hidden goal would be."""
+        return {
+            path.removeprefix("0."): digest(value)
+            for path, _, name, value in self._attributes()
+            if path.startswith("0.") and _may_decide_play(name)
+            if not isinstance(value, _Generator | bool)
+            if not (isinstance(value, float) and value > _CLOCK_SECONDS)
+        }
 
     def generators_digest(self) -> int:
         """It changes with every draw that the env makes."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import ObservationWrapper
+from gymnasium.vector import VectorObservationWrapper
 
 from spikeenv._core.aliases import Env, Info, Step
 from spikeenv._core.host import is_tensor, on_host
@@ -20,11 +22,11 @@ OLD_API = (
 
 
 class Conform(InnerWrapper):
-    """The innermost of our wrappers outside Atari. An env that gives tensors also gets them."""
+    """The innermost of our wrappers outside Atari. An env that makes tensors also gets them."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._uses_tensors = False
+        self._uses_tensors = self._takes_tensors = False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         try:
@@ -40,12 +42,13 @@ class Conform(InnerWrapper):
             raise TypeError(OLD_API)
         observation, info = result[0], dict(result[1])
         self._uses_tensors = holds_tensors(observation)
+        self._takes_tensors = self._uses_tensors and not converts_observations(self.env)
         return as_arrays(observation) if self._uses_tensors else observation, info
 
     def step(self, action: Any) -> Step:
         try:
             observation, reward, terminated, truncated, info = self.env.step(
-                as_tensors(action) if self._uses_tensors else action
+                as_tensors(action) if self._takes_tensors else action
             )
         except ValueError as error:
             if _failed_to_unpack(error):
@@ -82,6 +85,13 @@ def holds_tensors(observation: Any) -> bool:
     found: list[bool] = []
     map_leaves(lambda part: found.append(is_tensor(part)), observation)
     return any(found)
+
+
+def converts_observations(env: Any) -> bool:
+    """Whether a wrapper makes the observations, so that tensors say nothing of the env beneath."""
+    if isinstance(env, ObservationWrapper | VectorObservationWrapper):
+        return True
+    return env is not env.unwrapped and converts_observations(env.env)
 
 
 def as_arrays(value: Any) -> Any:

@@ -6,6 +6,7 @@ wrappers such as TimeLimit either.
 """
 
 import copy
+import sys
 import zlib
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from spikeenv._frames.attributes import CarriedState, data_digests, digest
 from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
 
 _CARRY_STATE_ACROSS_RESETS = ("NormalizeObservation", "NormalizeReward", "Autoreset")
+_LONGEST_GUESSED = 100_000  # steps noted of a third-party env, whose episodes may never end
 CUT_SHORT = (
     "A call on this env was cut short, by Ctrl-C or an error, so its game cannot be saved. Keep "
     "your last checkpoint; a reset(seed=...) makes the env saveable again."
@@ -36,6 +38,7 @@ class Journal(InnerWrapper):
         is_guessed = bool(unknown) and self._obstacle is None
         self._carried = CarriedState([parts[-1], *unknown]) if is_guessed else None
         self._as_made = {} if emulator or self._obstacle else data_digests(env.unwrapped)
+        self._longest = 0 if self._obstacle else _LONGEST_GUESSED if is_guessed else sys.maxsize
         self._start: Info = {}
         self._actions: list[Any] = []
         self._steps_begun, self._score = 0, 0.0
@@ -58,7 +61,7 @@ class Journal(InnerWrapper):
     def step(self, action: Any) -> Step:
         self._steps_begun += 1
         result = self.env.step(action)
-        if self._obstacle is None:
+        if self._steps_begun <= self._longest:
             self._actions.append(action)
             self._observation = result[0]
             self._score += result[1]  # type: ignore[operator]
@@ -68,9 +71,14 @@ class Journal(InnerWrapper):
         """What `restore` needs."""
         if self._obstacle is not None:
             raise TypeError(f"This env cannot be saved: {self._obstacle}")
+        if self._steps_begun > self._longest:
+            raise TypeError(
+                f"This env cannot be saved: its episode is over {self._longest:,} steps long. To "
+                "keep more actions, give its class the attribute replayable = True."
+            )
         if self._steps_begun != len(self._actions):
             raise RuntimeError(CUT_SHORT)
-        checks = {"checksum": self._checksum(), "constants": self._constants()}
+        checks = {"checksum": self._checksum(), "attributes": self._attributes()}
         return {**self._start, "actions": list(self._actions), **checks}
 
     def restore(self, state: Info) -> tuple[Any, Info]:
@@ -93,13 +101,14 @@ class Journal(InnerWrapper):
         observation, info = self.reset(seed=state["seed"], options=state["options"])
         for action in state["actions"]:
             observation, _, _, _, info = self.step(action)
-        constants = self._constants()
-        for name, saved in state.get("constants", {}).items():
-            if constants.get(name, saved) != saved:
+        attributes = self._attributes()
+        for name, saved in state.get("attributes", {}).items():
+            if attributes.get(name, saved) != saved:
                 raise RuntimeError(
-                    f"This env was made with another {name!r} than the saved one, so it would go "
-                    "on with another game. If that is drawn at random, as FrozenLake's map can be, "
-                    "make it once and give it to both envs. Call reset() to go on."
+                    f"This env has another {name!r} than the saved one had, so it would go on with "
+                    "another game. If that is drawn when the env is made, as FrozenLake's map can "
+                    "be, draw it once for both. If it does not affect play, set "
+                    "env.unwrapped.replayable = True and load again. Or call reset() to go on."
                 )
         if self._checksum() != state["checksum"]:
             raise RuntimeError(
@@ -109,10 +118,13 @@ class Journal(InnerWrapper):
             )
         return observation, info
 
-    def _constants(self) -> dict[str, int]:
-        """A digest of each attribute that is still as it was when the env was made."""
-        now = data_digests(self.unwrapped) if self._as_made else {}
-        return {name: crc for name, crc in now.items() if self._as_made.get(name) == crc}
+    def _attributes(self) -> dict[str, int]:
+        """Digests of the attributes that must be the same after a replay, unless a user vouches."""
+        if self._emulator is not None or getattr(self.unwrapped, "replayable", None) is True:
+            return {}
+        now = data_digests(self.unwrapped)
+        constants = {name: crc for name, crc in now.items() if self._as_made.get(name) == crc}
+        return constants | (self._carried.value_digests() if self._carried else {})
 
     def _checksum(self) -> int:
         if self._emulator is not None:
@@ -128,7 +140,7 @@ class Journal(InnerWrapper):
 
 
 def _copied(options: Info | None) -> Info | None:
-    with suppress(TypeError):  # what cannot be copied cannot be saved either, and is refused then
+    with suppress(Exception):  # what cannot be copied cannot be saved either, and is refused then
         return options and copy.deepcopy(options)
     return options
 

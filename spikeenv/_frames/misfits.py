@@ -58,7 +58,7 @@ def _wrong_values(space: Space[Any], value: Any) -> str | None:
             None if fits else f"is {value!r:.60}, of which {space!r:.40}... drops some characters"
         )
     box = as_box(space)
-    if not isinstance(box, spaces.Box):
+    if not isinstance(box, spaces.Box) or 0 in box.shape:
         return None
     array = np.asarray(value)
     if array.dtype.kind == "f" and np.isnan(array).any():

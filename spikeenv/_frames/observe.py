@@ -43,6 +43,7 @@ class ObserveFrames(InnerWrapper):
         self.pipeline, self.config, self.action_meanings = pipeline, config, env.action_meanings
         self.observation_space = self.frame_space = options.frame_space(pipeline.space)
         self.temporal = options.temporal_runner(pipeline.space, self.frame_space)
+        self.given_temporal = options.temporal_stage  # as the user wrote it: not bound
         self.reading: Any = None
         self.watch: Watch | None = None
         self.step_count = 0
@@ -98,7 +99,7 @@ class ObserveFrames(InnerWrapper):
         self.reading = observation if emulator is None else emulator.reading_for(observation)
         frame = self.pipeline.apply(self.reading)
         if self.watch is not None and self.watch.report is None:
-            self.watch.see(observation, frame)
+            self.watch.see(observation, frame, first and self.temporal is not None)
         output = frame if self.temporal is None else self.temporal.advance(frame, first)
         self._last_frames = (frame, output) if self.temporal else ()
         key = self._next_key

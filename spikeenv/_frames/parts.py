@@ -14,8 +14,10 @@ from spikeenv._core.nested import Part, children
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._frames.presets import Context
 from spikeenv.encoders._arguments import did_you_mean
-from spikeenv.preprocess import Binarize, Population, Rescale, Stage
+from spikeenv.preprocess import Binarize, Crop, OneHot, Population, Rescale, Stage, Subsample
 from spikeenv.preprocess._flatten import Flatten
+from spikeenv.temporal import TemporalStage
+from spikeenv.temporal._chain import Chain
 
 if TYPE_CHECKING:
     from spikeenv._frames.pipeline import Pipeline
@@ -94,6 +96,12 @@ def parts_after(stages: Sequence[Stage]) -> list[Part]:
         elif type(stage) not in (Rescale, Binarize):
             return []
     return parts
+
+
+def keeps_places(temporal: TemporalStage | None) -> bool:
+    """Whether a temporal stage gives whole frames side by side, each with its values in place."""
+    items = temporal.stages if isinstance(temporal, Chain) else ()
+    return not any(isinstance(item, Population | OneHot | Subsample | Crop) for item in items)
 
 
 def split(parts: Sequence[Part], values: Any) -> dict[Any, Any]:

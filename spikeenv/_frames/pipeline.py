@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, Path, children, leaves, rows_of
 from spikeenv._core.spaces import (
+    as_declared,
     float_frames,
     is_binary,
     is_built_in,
@@ -74,7 +75,7 @@ class Pipeline:
         try:
             frame = reading
             if self._reads_array and type(frame) is not np.ndarray:
-                frame = self._as_array(frame)
+                frame = as_declared(frame, self.input_space)
             for stage in self.stages:
                 frame = stage.apply(frame)
             made = np.array(frame, np.float32, order="C")
@@ -96,7 +97,7 @@ class Pipeline:
         try:
             frames = readings
             if self._reads_array and type(frames) is not np.ndarray:
-                frames = self._as_array(frames)
+                frames = as_declared(frames, self.input_space)
             for stage in self.stages:
                 frames = stage._apply_to_batch(frames, count)
             made = np.array(frames, np.float32, order="C")
@@ -111,12 +112,6 @@ class Pipeline:
                     error.add_note(f"Raised by row {number} of the batch.")
                     raise error from error.__cause__
             raise
-
-    def _as_array(self, values: Any) -> Array:
-        """Lists and scalars in the declared dtype, unless that would cut their values."""
-        array = np.asarray(values)
-        declared = array.astype(self.input_space.dtype)
-        return declared if declared.dtype.kind == "f" or np.array_equal(declared, array) else array
 
     def branches(self, path: Path = ()) -> Iterator[tuple[Path, "Pipeline"]]:
         """The pipeline of each part that `preprocess={...}` lists; else just this one."""

@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Tuple
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
 from spikeenv._core.nested import children, joined, part_at, part_name, rows_of, stacked
+from spikeenv._core.spaces import as_declared
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv.encoders._limits import check_size
@@ -47,9 +49,9 @@ def _as_batch(pipeline: Pipeline, observations: Any) -> tuple[Any, int]:
     shapes = {"rgb": (*pipeline.context.screen, 3), "ram": (128,), None: space.shape}
     if shapes.get(pipeline.source, ()) != space.shape:
         raise ValueError(
-            "This preset reads more of the emulator than a stored observation holds: 'binary' and "
-            "'gray84' join the last two screens. To read observations alone, live and stored, "
-            "make the env with preprocess=[Axes('HWC'), 'binary'], or with 'crop84'."
+            "This preset reads what a stored observation does not hold: the RAM, or to join the "
+            "last two screens, the one before it. To read observations alone, live and stored, "
+            "make the env with preprocess=[Axes('HWC'), 'binary'], or with 'crop84' or a -ram id."
         )
     try:
         if isinstance(observations, list) and children(space):
@@ -75,8 +77,14 @@ def _as_batch(pipeline: Pipeline, observations: Any) -> tuple[Any, int]:
 def _on_host(space: Any, batch: Any) -> Any:
     """`batch` with arrays for its tensors and lists, and None for the parts that it lacks."""
     if parts := children(space):
+        if isinstance(space, Tuple) and hasattr(batch, "shape"):  # (N, k): a column a part
+            batch = tuple(np.moveaxis(np.asarray(on_host(batch)), 1, 0))
+        if isinstance(batch, tuple) and len(batch) != len(parts):
+            raise LookupError(f"There are {len(batch)} parts.")
         has = batch.keys() if hasattr(batch, "keys") else range(len(batch))
         return joined(
             space, [_on_host(s, batch[k]) if k in has else None for k, s in parts.items()]
         )
+    if isinstance(batch, list) and isinstance(space, Box) and not hasattr(batch[0], "dtype"):
+        return as_declared(batch, space)
     return batch if space.shape is None else np.asarray(on_host(batch))

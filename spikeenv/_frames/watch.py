@@ -1,6 +1,6 @@
 """Watches an env's first observations for signs that its frames will not carry the task."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ from spikeenv.preprocess._flatten import Flatten
 
 FIT = "Give preprocess=spikeenv.fit_stages(env), with the env or its id."
 _OBSERVATIONS = 100
-_SLIVER = 0.05  # of the declared range
+# Shares of the declared range: that of all a part's values together, and that of each by itself,
+# which is small also in sound envs, such as MountainCar.
+_SLIVER, _SLIVER_OF_EACH = 0.05, 0.002
 _CHANGES_THAT_SHOULD_FIRE = 10  # a rate code may miss a few by chance
 _KEEP_THE_RANGE = (Axes, ChannelsFirst, Flatten, Crop, Mask, Subsample, Grayscale)
 
@@ -32,37 +34,39 @@ class Report(NamedTuple):
 
 @dataclass
 class _Seen:
-    """One part so far. `lowest` and `highest` are shares of the `bounds` that scale it."""
+    """One part so far, with each element's extremes if it is scaled by its declared `bounds`."""
 
     bounds: tuple[Array, Array] | None = None
     last: Any = None
     changes: int = 0
-    lowest: float = np.inf
-    highest: float = -np.inf
-    extremes: list[float] = field(default_factory=list)
+    lowest: Any = None
+    highest: Any = None
 
-    def add(self, value: Any) -> None:
+    def add(self, value: Any, may_change: bool) -> None:
         if self.changes < _CHANGES_THAT_SHOULD_FIRE:
-            self.changes += self.last is not None and not np.array_equal(value, self.last)
-            self.last = np.array(value)
-        if self.bounds is not None and self.highest - self.lowest < _SLIVER:
-            low, high = self.bounds
-            array = np.asarray(value)
-            self.extremes += [array.min(), array.max()]
-            with np.errstate(invalid="ignore", divide="ignore"):
-                shares = np.where(np.isfinite(high - low), (array - low) / (high - low), np.nan)
-            shares = shares[np.isfinite(shares)]
-            self.lowest, self.highest = (
-                shares.min(initial=self.lowest),
-                shares.max(initial=self.highest),
+            self.changes += (
+                may_change and self.last is not None and not np.array_equal(value, self.last)
             )
+            self.last = np.array(value)
+        if self.bounds is not None:
+            self.lowest = np.minimum(value, value if self.lowest is None else self.lowest)
+            self.highest = np.maximum(value, value if self.highest is None else self.highest)
 
     def sliver(self) -> str | None:
-        if self.bounds is None or not self.changes or not 0 < self.highest - self.lowest < _SLIVER:
+        if self.bounds is None or not self.changes:
             return None
+        low, high, lowest, highest = np.broadcast_arrays(*self.bounds, self.lowest, self.highest)
+        scaled = np.isfinite(high - low) & (high > low)
+        if not scaled.any():
+            return None
+        start, end = ((x[scaled] - low[scaled]) / (high - low)[scaled] for x in (lowest, highest))
+        together, widest = end.max() - start.min(), (end - start).max()
+        if not widest or (together >= _SLIVER and widest >= _SLIVER_OF_EACH):
+            return None
+        share = together if together < _SLIVER else widest
         return (
-            f"stays within {min(self.extremes):.4g} to {max(self.extremes):.4g}, which is "
-            f"{self.highest - self.lowest:.1%} of the declared range that it is scaled by"
+            f"stays within {lowest.min():.4g} to {highest.max():.4g}, which is "
+            f"{share:.1%} of the declared range that it is scaled by"
         )
 
 
@@ -81,8 +85,11 @@ class Watch:
         if pipeline.source:
             self._seen[()] = _Seen()
 
-    def see(self, observation: Any, frame: Array | None) -> None:
-        """Take note of an observation, and of its frame where the emulator is read."""
+    def see(self, observation: Any, frame: Array | None, is_restart: bool) -> None:
+        """Take note of an observation, and of its frame where the emulator is read.
+
+        Where a temporal stage has a restart, it sends nothing for the change of observation.
+        """
         faults = [] if self._count else doubtful_axes(self._pipeline)
         if reason := misfit(self._leaves, observation):
             faults.append(f"{reason} {MEND}")
@@ -90,7 +97,7 @@ class Watch:
             self.report = Report(faults, [])
             return
         for path, seen in self._seen.items():
-            seen.add(frame if self._pipeline.source else part_at(observation, path))
+            seen.add(frame if self._pipeline.source else part_at(observation, path), not is_restart)
         self._count += 1
         if self._count == _OBSERVATIONS:
             slivers = {path: seen.sliver() for path, seen in self._seen.items()}

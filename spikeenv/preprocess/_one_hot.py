@@ -73,7 +73,7 @@ class OneHot(Stage):
         return _Units(np.arange(rows).repeat(stops - starts), along_channels)
 
     def apply(self, frame: Array) -> Array:
-        watched, values = self._units or self._units_for(self._space_of_unbound(frame, "n"))
+        watched, values = self._units or self._bound_to_shape(frame, "n")._units
         if self.clip and self.n:
             frame = np.rint(frame, dtype=np.float64).clip(self.low, self.low + self.n - 1)
         lit: Array = frame.take(watched, -values.ndim) == values

@@ -111,8 +111,7 @@ class Rescale(Stage, _Ranged):
         return bound
 
     def apply(self, frame: Array) -> Array:
-        terms = self._terms or self.bind(self._space_of_unbound(frame, "low", "high"))._terms
-        assert terms is not None
+        terms = self._terms or self._bound_to_shape(frame, "low", "high")._terms
         origin, columns, run = terms
         if origin is not None:
             frame = frame - origin
@@ -207,11 +206,10 @@ class Population(Stage, _Ranged):
         return bound._with(_fields=(centres, -0.5 / sigma**2, pixels, shape))
 
     def apply(self, frame: Array) -> Array:
-        fields = self._fields or self.bind(self._space_of_unbound(frame, "low", "high"))._fields
-        assert fields is not None
+        fields = self._fields or self._bound_to_shape(frame, "low", "high")._fields
         centres, sharpness, pixels, shape = fields
-        if frame.dtype not in _READ_AS_THEY_ARE:
-            frame = np.asarray(frame, np.float64)
+        if frame.itemsize == 2:  # numba has no float16
+            frame = frame.astype(np.float32)
         responses = np.empty(frame.shape[: -len(shape)] + shape, np.float32)
         _respond(frame.ravel(), centres, sharpness, pixels, responses)
         return responses

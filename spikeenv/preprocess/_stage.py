@@ -101,6 +101,7 @@ class Stage(ABC):
     def _with(self, **values: object) -> Self:
         """A copy with these attributes, of the same class whatever its constructor takes."""
         twin = copy.copy(self)
+        vars(twin).pop("_last_bound", None)
         set_fields(twin, **values)
         return twin
 
@@ -108,11 +109,15 @@ class Stage(ABC):
         factors = {"values": math.prod(shape), "units a value": units}
         check_size(f"One frame from {type(self).__name__}", factors, 4)
 
-    def _space_of_unbound(self, frame: Array, *needed: str) -> Box:
+    def _bound_to_shape(self, frame: Array, *needed: str) -> Any:
         """For `apply` without `bind`, which is right only if the `needed` arguments were given."""
-        if any(getattr(self, name) is None for name in needed):
-            raise ValueError(
-                f"{self} takes its {' and '.join(needed)} from a space. Call apply on "
-                "stage.bind(space), or give them."
-            )
-        return dtype_space(frame)
+        shape, bound = vars(self).get("_last_bound", (None, None))
+        if shape != frame.shape:
+            if any(getattr(self, name) is None for name in needed):
+                raise ValueError(
+                    f"{self} takes its {' and '.join(needed)} from a space. Call apply on "
+                    "stage.bind(space), or give them."
+                )
+            bound = self.bind(dtype_space(frame))
+            set_fields(self, _last_bound=(frame.shape, bound))  # binding takes 100 calls' time
+        return bound

@@ -16,7 +16,7 @@ from spikeenv import GymEnvironment, SpikeWarning, preprocess
 from spikeenv._cli import main
 from spikeenv.encoders import PoissonEncoder, RegularEncoder
 from spikeenv.preprocess import Axes, OneHot, Population, Rescale
-from spikeenv.temporal import FrameDifference
+from spikeenv.temporal import FrameDifference, FrameStack, StepForward
 from tests.envs.test_observations import warnings_of
 from tests.fakes import Sampled, Scripted
 
@@ -174,8 +174,22 @@ def test_a_range_is_that_of_the_quantiles_with_a_margin_and_outliers_are_clipped
         ),
         (spaces.Box(0, 1, (8, 8, 20), bool), np.ones((1, 8, 8, 20), bool), [Axes("HWC")]),
         (spaces.Box(-5, 5, (1,)), [[2.0]], [Rescale([-5], [5]), Population(10)]),
+        (
+            spaces.Box(0, 255, (40, 40), np.uint8),
+            np.uint8([[[0] * 40] * 40, [[9] * 40] * 40]),
+            [Rescale(0, 9)],
+        ),
+        (spaces.Box(0.5, 10, (1,)), [[1], [10]], [OneHot(10, low=1, clip=True)]),
     ],
-    ids=["board", "symbols as floats", "stale bytes", "planes", "constant"],
+    ids=[
+        "board",
+        "symbols as floats",
+        "stale bytes",
+        "planes",
+        "constant",
+        "dim picture",
+        "half bound",
+    ],
 )
 def test_each_kind_of_value_gets_its_stages(space, observations, expected):
     assert fit_stages(Scripted(space, observations), steps=10) == expected
@@ -272,3 +286,26 @@ def test_the_commands_fit_and_preview_prints_the_findings(tmp_path, capsys):
             == 0
         )
     assert spikeenv.Recording(tmp_path / "a.h5").codec.frame_space.shape == (40,)
+
+
+@pytest.mark.parametrize(
+    ("threshold", "kind", "better"), [(5, "silent", 0.5), (1e-5, "saturated", 1e-4)]
+)
+def test_a_change_codes_fault_is_mended_by_its_threshold(threshold, kind, better):
+    env = GymEnvironment("MountainCar-v0", RegularEncoder(1), temporal=StepForward(threshold))
+    (finding,) = diagnose(env, steps=190)
+    assert (finding.kind, finding.mend) == (kind, f"temporal={StepForward(better)!r}")
+
+
+def test_a_stack_does_not_change_the_mend_and_env_arguments_are_kept_in_it():
+    env = GymEnvironment(LANDER, REGULAR, temporal=FrameStack(2), env_kwargs={"gravity": -9.0})
+    assert {finding.mend for finding in diagnose(env)} == {"preprocess=spikeenv.fit_stages(env)"}
+
+
+def test_a_discrete_observation_is_one_value_under_auto_too():
+    found = [
+        diagnose(GymEnvironment("FrozenLake-v1", PoissonEncoder(16), preprocess=p))
+        for p in ("auto", OneHot())
+    ]
+    assert [(f.kind, f.inputs) for f in found[0]] == [("coarse", ("observation",))]
+    assert found[0][0].figure == pytest.approx(found[1][0].figure)

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from spikeenv import BatchedEnvironment, EpisodeRules, GymEnvironment, SpikeWarning, record
 from spikeenv.encoders import PoissonEncoder, RegularEncoder
 from spikeenv.preprocess import Axes, Grayscale, OneHot, Population, Rescale
-from spikeenv.temporal import FrameStack
+from spikeenv.temporal import FrameDifference, FrameStack
 from tests.fakes import Sampled, Scripted
 
 REGULAR = RegularEncoder(8)
@@ -274,12 +274,13 @@ RAMP = np.linspace(0, 1, 7, dtype=np.float32)[:, None]
         (PICTURE, [np.full((6, 5, 3), 0.5)], "holds fractions, from 0.5 to 0.5, but uint8"),
         (GOAL, [[0, 0], [0, 9]], "holds 9, where -2 to 2 is declared"),
         (spaces.Box(-100, 100, (1,)), RAMP, "0 to 1, which is 0.5% of the declared range"),
+        (spaces.Box(np.float32([-999, 0]), 999), RAMP.repeat(2, 1), "0.1% of the declared range"),
         (spaces.Box(0, 10, (1,)), RAMP, "changes, but none of its neurons has fired"),
         (spaces.Box(0, 1, (8, 8, 20)), [np.ones((8, 8, 20))], "Axes('HWC')"),
         (spaces.Box(0, 1, (20, 8, 8)), [np.ones((20, 8, 8))], "Axes('CHW')"),
         (spaces.Box(0, 1, (9, 9, 3, 4)), [np.ones((9, 9, 3, 4))], "Axes('HWCS')"),
     ],
-    ids=["stale", "beyond", "sliver", "silent", "hwc", "chw", "hwcs"],
+    ids=["stale", "beyond", "sliver", "slivers", "silent", "hwc", "chw", "hwcs"],
 )
 def test_an_env_warns_once_within_100_steps(space, observations, message, host):
     make = partial(Scripted, space, observations)
@@ -340,3 +341,23 @@ def test_no_false_alarm_on_gymnasiums_own_envs(name):
     is_unbounded = "mujoco" in gymnasium.spec(name).entry_point
     with GymEnvironment(name, None if is_unbounded else REGULAR) as env:
         assert [str(warning.message) for warning in warnings_of(env)] == []
+
+
+@pytest.mark.parametrize("preprocess", ["auto", None])
+def test_an_empty_part_is_harmless(preprocess):
+    space = spaces.Dict(a=GOAL, empty=spaces.Box(0, 1, (0,)))
+    env = GymEnvironment(Sampled(space), preprocess=preprocess)
+    assert (warnings_of(env), env.frame_space.shape) == ([], (2,))
+
+
+def test_split_is_refused_after_a_temporal_list_that_moves_values():
+    env = GymEnvironment(
+        Sampled(spaces.Dict(a=GOAL, b=GOAL)), temporal=[Population(3), FrameStack(1)]
+    )
+    with pytest.raises(ValueError, match="no separate parts"):
+        env.split(env.reset()[0])
+
+
+def test_a_change_at_a_reset_is_not_one_that_a_change_code_must_send():
+    env = GymEnvironment("Blackjack-v1", RegularEncoder(1), temporal=FrameDifference())
+    assert warnings_of(env) == []

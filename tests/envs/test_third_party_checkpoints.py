@@ -1,6 +1,7 @@
 """Checkpoints of envs that nobody has vouched for go on with the same game, or are refused."""
 
 import io
+import time
 
 import gymnasium
 import minatar.gym
@@ -77,7 +78,7 @@ def test_a_map_drawn_when_the_env_is_made_must_be_the_same():
     env.reset(seed=0)
     state = through_a_file(env.state_dict())
     assert not np.array_equal(env.unwrapped.desc, other.unwrapped.desc)
-    with pytest.raises(RuntimeError, match="made with another 'desc'"):
+    with pytest.raises(RuntimeError, match="has another 'desc'"):
         other.load_state_dict(state)
     expected = play(env, 20)
     env.load_state_dict(state)
@@ -91,4 +92,43 @@ def test_an_unknown_wrapper_on_atari_is_still_refused_at_saving():
     env = GymEnvironment(Mine(gymnasium.make("ale_py:ALE/Pong-v5")))
     env.reset(seed=0)
     with pytest.raises(TypeError, match="Mine may keep state"):
+        env.state_dict()
+
+
+class HiddenGoal(Bandit):
+    def reset(self, *, seed=None, options=None):
+        self.goal = self.draw()
+        return super().reset(seed=seed)
+
+
+def test_a_hidden_goal_must_be_the_same_unless_the_user_vouches():
+    hidden = np.random.default_rng(0).random
+    env, other = GymEnvironment(HiddenGoal(hidden)), GymEnvironment(HiddenGoal(hidden))
+    env.reset(seed=0)
+    with pytest.raises(RuntimeError, match="has another 'goal'"):
+        other.load_state_dict(env.state_dict())
+    other.unwrapped.replayable = True
+    assert other.load_state_dict(env.state_dict())[1]["first"]
+
+
+def test_odd_attributes_and_options_stop_neither_play_nor_a_load():
+    def make(verbose):
+        game, rooms = Bandit(lambda: 1.0), [{}, {}]
+        rooms[0]["next"], rooms[1]["next"] = rooms[::-1]
+        vars(game).update(rooms=rooms, verbose=verbose, started_at=time.time())
+        vars(game).update(names=np.array(["a"], "T"), table=np.zeros(2, [("x", object)]))
+        return GymEnvironment(game)
+
+    env = make(True)
+    env.reset(options={"goal": torch.ones(2, requires_grad=True) * 2})
+    env.reset(seed=0)
+    assert make(False).load_state_dict(env.state_dict())[1]["first"]
+
+
+def test_an_endless_episode_is_not_noted_for_ever(monkeypatch):
+    monkeypatch.setattr("spikeenv._frames.journal._LONGEST_GUESSED", 3)
+    env = GymEnvironment(Bandit(lambda: 1.0))
+    env.reset(seed=0)
+    play(env, 4)
+    with pytest.raises(TypeError, match="over 3 steps long"):
         env.state_dict()

@@ -274,20 +274,22 @@ def test_compare_preprocesses_a_video_and_a_signal():
     compare = partial(spikeenv.compare, encoders=[RegularEncoder(4)], seeds=1)
     video = np.random.default_rng(0).integers(256, size=(6, 10, 12, 3), dtype=np.uint8)
     frames = video.transpose(0, 3, 1, 2) / np.float32(255)
-    assert all(compare(video)[0][c] == compare(frames)[0][c] for c in ("spikes", "rmse", "ssim"))
+    assert all(
+        compare(video).rows[0][c] == compare(frames).rows[0][c] for c in ("spikes", "rmse", "ssim")
+    )
     gray = np.array([Rescale()(Grayscale()(f)) for f in video.transpose(0, 3, 1, 2)])
     table = compare(
         video,
         pipelines={"gray": [Grayscale(), Rescale()], "moving": {"temporal": FrameDifference()}},
     )
     assert [row["spikes"] for row in table] == [
-        compare(x)[0]["spikes"] for x in (gray, FrameDifference()(frames))
+        compare(x).rows[0]["spikes"] for x in (gray, FrameDifference()(frames))
     ]
 
     signal = np.tile([-3.0, 1.0], 10)  # as 0 and 1, with 4 spikes at each change within an episode
-    assert compare(signal)[0]["spikes"] == 2
+    assert compare(signal).rows[0]["spikes"] == 2
     changes = compare(signal, temporal=FrameDifference(), episode_ids=np.arange(20) // 10)
-    assert changes[0]["spikes"] == pytest.approx(4 * 18 / 20)
+    assert changes.rows[0]["spikes"] == pytest.approx(4 * 18 / 20)
 
 
 @pytest.mark.parametrize(
@@ -300,3 +302,33 @@ def test_seeds_that_a_ready_env_cannot_take_are_refused_and_it_plays_on(name, se
         with pytest.raises(ValueError, match=message):
             envs.reset(seed=seed)
         assert len(envs.step([0, 0])[0]) == 2
+
+
+def test_process_reads_a_tuples_parts_from_the_columns_of_one_array():
+    env, hands = GymEnvironment("Blackjack-v1", preprocess=None), np.arange(15).reshape(5, 3)
+    assert np.array_equal(env.process(hands), hands)
+    with pytest.raises(ValueError, match="hold each part"):
+        env.process(hands.T)
+
+
+def test_a_ready_envs_listed_info_keeps_its_values():
+    class Listing(Native):
+        def reset(self, **kwargs):
+            return self.batch, {
+                "legal": [[0, 1], [1]],
+                "end": ["win", 3],
+                "deep": [{"x": 1}, {"x": 2}],
+            }
+
+    info = BatchedEnvironment(Listing(2, GOAL)).reset()[1]
+    columns = info["legal"], info["end"], info["deep"]["x"]
+    assert [column.tolist() for column in columns] == [[[0, 1], [1]], ["win", 3], [1, 2]]
+
+
+def test_an_env_beneath_a_wrapper_that_makes_tensors_gets_arrays():
+    env = GymEnvironment(
+        gymnasium.wrappers.TransformObservation(Sampled(GOAL, GOAL), torch.from_numpy, None)
+    )
+    env.reset()
+    env.step(torch.ones(2))
+    assert type(env.unwrapped.action) is np.ndarray

@@ -31,7 +31,9 @@ def preview(capsys, path, *words):
     """The printed table, as {stage: [shape, density, motion kept]}."""
     assert main(["preview", *words, "--steps", "40", "-o", str(path)]) == 0
     assert np.asarray(Image.open(path)).std() > 10
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:-1]]
+    rows = [
+        line.split() for line in capsys.readouterr().out.partition("\nwith ")[0].splitlines()[2:]
+    ]
     return {label: rest for label, *rest in rows}
 
 

@@ -1,8 +1,10 @@
 """Every name, argument and flag of a release is still there. The JSON files are never remade."""
 
 import json
+import pickle
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from tests.released import surface
@@ -63,3 +65,8 @@ def test_released_flags_are_read_as_before(released):
         assert {flag: now[command].get(flag) for flag in old} == old
         added = [reading for flag, reading in now[command].items() if flag not in old]
         assert not any("required=True" in reading for reading in added)
+
+
+def test_a_space_that_a_saved_model_holds_still_loads():
+    space = pickle.loads(Path(__file__).with_name("space_223195b.pickle").read_bytes())
+    assert space == gymnasium.spaces.Box(0, 1, (4, 4))

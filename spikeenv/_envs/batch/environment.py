@@ -196,7 +196,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         try:
             spikes = self._write_spikes(info["delta_obs"], info["spike_key"])
         except ValueError as error:
-            name_the_place(error, table["delta_obs"], self._pipeline.parts, self.codec, True)
+            name_the_place(error, table["delta_obs"], self._parts, self.codec, True)
             raise
         if self._alarm.is_on:
             self._alarm.see(spikes, self._rows.watch_report())

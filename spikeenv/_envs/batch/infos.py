@@ -61,6 +61,10 @@ def only_rows(info: Info, rows: Array) -> Info:
         if mask.any():
             if isinstance(column, dict):
                 column = only_rows(column, mask)
+            elif isinstance(column, list | tuple) and len(column) == len(rows):
+                column = _column(
+                    {row: column[row] for row in np.flatnonzero(mask).tolist()}, len(rows)
+                )
             else:
                 column = np.array(on_host(column))
                 if column.shape[:1] == mask.shape:  # some envs also log figures of the whole batch

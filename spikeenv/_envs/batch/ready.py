@@ -13,7 +13,7 @@ from spikeenv._core.nested import rows_of, stacked
 from spikeenv._envs.batch.infos import merged, only_rows
 from spikeenv._envs.batch.rows import Rows, Summary
 from spikeenv._envs.batch.table import OUTCOME_KEYS, Table, TableLayout
-from spikeenv._frames.conform import as_arrays, as_tensors, holds_tensors
+from spikeenv._frames.conform import as_arrays, as_tensors, converts_observations, holds_tensors
 from spikeenv._frames.observe import KEY_COUNT, OBSERVATION_KEYS, first_key
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import Context
@@ -108,6 +108,7 @@ class ReadyRows(Rows):
         options = options if mask.all() else {**options, "reset_mask": mask.copy()}
         batch, info = self.vector.reset(seed=self._as_taken(seeds, mask), options=options or None)
         self._uses_tensors = holds_tensors(batch)
+        self._takes_tensors = self._uses_tensors and not converts_observations(self.vector)
         batch = as_arrays(batch) if self._uses_tensors else batch
         for row, seed in enumerate(seeds or ()):
             if seed is not None and mask[row]:
@@ -134,7 +135,7 @@ class ReadyRows(Rows):
 
     def step(self, actions: Any, ended: Array) -> Info:
         if self._uses_tensors:
-            *result, own = self.vector.step(as_tensors(actions))
+            *result, own = self.vector.step(as_tensors(actions) if self._takes_tensors else actions)
             batch, rewards, terminated, truncated = map(as_arrays, result)
         else:
             batch, rewards, terminated, truncated, own = self.vector.step(actions)
@@ -184,7 +185,7 @@ class ReadyRows(Rows):
         numbers, space = self._numbers[rows], self.pipeline.input_space
         frames = outputs = self.pipeline.apply_to_batch(batch, len(numbers), numbers)
         if self._watch.report is None and numbers[0] == 0:
-            self._watch.see(rows_of(space, batch, 0), None)
+            self._watch.see(rows_of(space, batch, 0), None, bool(first[0] and self._runners))
         if self._runners:
             # A copy, so that a frame which a stage keeps does not hold its whole batch.
             moves = zip(numbers.tolist(), map(np.copy, frames), strict=True)
