@@ -67,6 +67,10 @@ def figures() -> Iterator[Figure]:
     off = mock.patch("spikeenv._frames.atari.emulator.GrayReader", from_ale)
     yield on_steps('`GrayReader`: a Breakout step under `"gray84"`', gray, off)
 
+    pole = partial(GymEnvironment, "CartPole-v1", **OPTIONS)
+    off = mock.patch("spikeenv._spikes.codec._WORTH_STOCKING", 0)
+    yield on_steps("`StockingWriter`: a CartPole step", pole, off, steps=400, rounds=80)
+
     batch = partial(BatchedEnvironment, BREAKOUT, 16, **HISTORY)
     off = mock.patch("spikeenv._spikes.codec._WORTH_RECYCLING", 2**60)
     work = "`RecyclingWriter`: a step of 16 Breakouts, T=100"

@@ -5,7 +5,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ class Output(NamedTuple):
     dtype: torch.dtype
     time_first: bool
     device: torch.device
-    recycled: bool = False  # whether it may take the memory of an earlier one that nobody holds
+    memory: Literal["fresh", "stocked", "recycled"] = "fresh"  # on the CPU; see the kernel writers
 
 
 class Writer(ABC):
@@ -62,7 +62,8 @@ def _built_in_writer(encoder: Any, output: Output) -> Writer:
         return CopyWriter(encoder, output)
     if output.device != CPU:
         return DeviceWriter(encoder, output)
-    return (RecyclingWriter if output.recycled else KernelWriter)(encoder, output)
+    kinds = {"fresh": KernelWriter, "stocked": StockingWriter, "recycled": RecyclingWriter}
+    return kinds[output.memory](encoder, output)
 
 
 def fire_built_in(
@@ -92,24 +93,46 @@ class KernelWriter(Writer):
         self._kernel_checks_range = self._rule != "delay" and self._size > 0
 
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        out, kernel, inputs = self._empty(), _cpu.KERNELS[self._rule], frames
+        (out, spikes), kernel, inputs = self._new_output(), _cpu.KERNELS[self._rule], frames
         if not self._kernel_checks_range:
             self._check_range(frames)
             if not self._size:
-                return _as_tensor(out, self._output.dtype)
+                return spikes
             inputs = self._encoder._law_input(frames)
         values = inputs.ravel()
         if self._size < _threads.WORTH_SHARING:
-            in_range = kernel(0, len(values), values, keys, out.ravel(), *self._settings)
+            in_range = kernel(0, len(values), values, keys, out, *self._settings)
         else:
-            job = (values, keys, out.ravel(), *self._settings)
+            job = (values, keys, out, *self._settings)
             in_range = _threads.share(kernel, len(values), len(self._output.steps), job)
         if not in_range:
             raise _inputs.range_error(frames, self._encoder)
-        return _as_tensor(out, self._output.dtype)
+        return spikes
+
+    def _new_output(self) -> tuple[Array, torch.Tensor]:
+        """One piece of memory, flat for the kernel and as the spikes."""
+        out = self._empty()
+        return out.ravel(), _as_tensor(out, self._output.dtype)
 
     def _empty(self) -> Array:
         return np.empty(self._output.shape, self._storage)
+
+
+class StockingWriter(KernelWriter):
+    """Makes small outputs many at a time. Between two env steps, torch's code leaves the caches."""
+
+    def __init__(self, encoder: Any, output: Output) -> None:
+        super().__init__(encoder, output)
+        self._stock: list[tuple[Array, torch.Tensor]] = []
+
+    def _new_output(self) -> tuple[Array, torch.Tensor]:
+        if not self._stock:
+            with torch.inference_mode(False):  # they may be handed out after that mode has ended
+                self._stock = [KernelWriter._new_output(self) for _ in range(64)]
+        return self._stock.pop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_stock": []}  # a copy would part each array from its tensor
 
 
 class RecyclingWriter(KernelWriter):

@@ -1,6 +1,5 @@
 """Reads actions in the forms that users give them, and refuses the rest before a game moves."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,13 +23,13 @@ class ActionReader:
         self._parts = {key: ActionReader(part) for key, part in children(space).items()}
         box = as_box(space)
         self._bounds = None
-        self._form: tuple[Any, ...] = ()  # the shape and dtype of an action that is a vector
+        self._vector_shape = (
+            space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
+        )
         if isinstance(box, spaces.Box):
             # Finite, so that comparing with them also refuses infinity.
             self._bounds = np.nan_to_num(box.low), np.nan_to_num(box.high)
-            if space.shape and len(space.shape) == 1:
-                self._form = (space.shape, space.dtype)
-                self._bounds_as_lists = [bound.tolist() for bound in self._bounds]
+            self._ranges = np.transpose(self._bounds).tolist() if self._vector_shape else []
 
     def one(self, action: Any) -> Any:
         """One action, with or without a batch axis of 1."""
@@ -50,11 +49,14 @@ class ActionReader:
         raise ValueError(f"Expected one action, {self._wanted()}, got shape {array.shape}.")
 
     def _is_legal_as_it_is(self, action: Any) -> bool:
-        if type(action) is not np.ndarray or (action.shape, action.dtype) != self._form:
+        if type(action) is not np.ndarray or action.shape != self._vector_shape:
             return False
         # Python compares a few numbers sooner than NumPy gets going.
-        values, (low, high) = action.tolist(), self._bounds_as_lists
-        return all(map(operator.le, low, values)) and all(map(operator.le, values, high))
+        for place, value in enumerate(action.tolist()):
+            low, high = self._ranges[place]
+            if not (type(value) is float and low <= value <= high):
+                return False
+        return action.dtype is self._space.dtype
 
     def many(self, actions: Any, count: int) -> Any:
         """One action for each of `count` rows, as Gymnasium's batch of them."""

@@ -1,3 +1,4 @@
+import copy
 import inspect
 import random
 import subprocess
@@ -364,3 +365,15 @@ def test_the_signature_lists_the_options():
 def test_the_left_of_the_cut_imports_no_torch():
     program = "import sys, spikeenv._envs.batch.worker; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_small_outputs_are_each_their_own_in_copies_and_after_inference_mode():
+    env = GymEnvironment("CartPole-v1", PoissonEncoder(8, max_rate=900))
+    with torch.inference_mode():
+        env.reset(seed=0)
+    twin = copy.deepcopy(env)
+    for action in (0, 1, 0):
+        spikes, *_, info = twin.step(action)
+        assert spikes.equal(twin.encode(info["delta_obs"][None], [info["spike_key"]]))
+        assert (own := env.step(action)[0]).equal(spikes)
+        assert (own.is_inference(), own.untyped_storage().nbytes()) == (False, 8 * 4 * 4)
