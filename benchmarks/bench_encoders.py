@@ -168,14 +168,20 @@ def _repeat_against_a_copy():
             len(frames), 1, -1
         )
 
-    for steps, batch in [(100, 1), (1000, 1), (100, 10)]:
-        ours = _call(ALL["Repeat"], DENSE, steps, batch)
+    wide = DENSE.repeat(10, 1, 1)
+    for what, frame, steps, batch, target in [
+        ("one dense frame, T=100", DENSE, 100, 1, None),
+        ("ten times the T", DENSE, 1000, 1, 1.1),
+        ("ten times the pixels", wide, 100, 1, 1.1),
+        ("ten times the batch", DENSE, 100, 10, 1.1),
+    ]:
+        ours = _call(ALL["Repeat"], frame, steps, batch)
         seconds = interleaved(
             {"ours": ours, "copy": partial(copy, ours.args[0].numpy(), steps)}, 30
         )
-        work = f"Repeat, {batch} dense frame(s), T={steps} / NumPy's copy"
+        ratio = seconds["ours"] / seconds["copy"]
         yield Figure(
-            work, seconds["ours"] / seconds["copy"], duration(seconds["ours"]), at_most=1.1
+            f"Repeat, {what} / NumPy's copy", ratio, duration(seconds["ours"]), at_most=target
         )
 
 

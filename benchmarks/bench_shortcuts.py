@@ -13,6 +13,7 @@ from benchmarks.bench_cheap_envs import OPTIONS
 from benchmarks.bench_steps import BREAKOUT, HISTORY, Player
 from benchmarks.timing import Figure, interleaved
 from spikeenv import BatchedEnvironment, GymEnvironment
+from spikeenv._frames import floats
 from spikeenv._frames.atari.join import JoinScreens
 from spikeenv.encoders import Encoder, PoissonEncoder, _cpu
 
@@ -66,6 +67,10 @@ def figures() -> Iterator[Figure]:
     from_ale = lambda ale: lambda: ale.getScreenGrayscale()[None]  # noqa: E731
     off = mock.patch("spikeenv._frames.atari.emulator.GrayReader", from_ale)
     yield on_steps('`GrayReader`: a Breakout step under `"gray84"`', gray, off)
+
+    colour = partial(GymEnvironment, BREAKOUT, preprocess=None)
+    off = mock.patch.object(floats, "_copy_rgb", floats._copy)
+    yield on_steps("RGB planes: a Breakout step with `preprocess=None`", colour, off)
 
     pole = partial(GymEnvironment, "CartPole-v1", **OPTIONS)
     off = mock.patch("spikeenv._spikes.codec._WORTH_STOCKING", 0)

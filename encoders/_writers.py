@@ -42,13 +42,6 @@ class Writer(ABC):
         if not self._encoder.any_range:
             _inputs.check_range(frames, self._encoder)
 
-    def _as_trains(self, out: Any, batch: int) -> Any:
-        """A view `(B, T, N)` of an output that is not empty."""
-        length = len(self._output.steps)
-        if self._output.time_first:
-            return out.reshape(length, batch, -1).swapaxes(0, 1)
-        return out.reshape(batch, length, -1)
-
 
 def pick_writer(encoder: Any, output: Output) -> Writer:
     """The writer that makes `encoder`'s spikes as `output`."""
@@ -165,11 +158,16 @@ class DeviceWriter(Writer):
 
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
         self._check_range(frames)
-        shape, steps, dtype, _, device, _ = self._output
+        shape, steps, dtype, time_first, device, _ = self._output
         spikes = torch.empty(shape, dtype=dtype, device=device)
         if spikes.numel():
             inputs = self._encoder._law_input(_inputs.to_device(frames, device))
-            rows, trains = inputs.view(len(keys), -1), self._as_trains(spikes, len(keys))
+            rows, sizes = inputs.view(len(keys), -1), (len(keys), len(steps))
+            trains = (
+                spikes.view(*sizes[::-1], -1).transpose(0, 1)
+                if time_first
+                else spikes.view(*sizes, -1)
+            )
             self._fill(self._encoder._law, rows, _inputs.to_device(keys, device), steps, trains)
         return spikes
 
@@ -177,25 +175,31 @@ class DeviceWriter(Writer):
 class CopyWriter(Writer):
     """The frame's own values at every time step."""
 
+    def __init__(self, encoder: Any, output: Output) -> None:
+        super().__init__(encoder, output)
+        self._is_empty, self._is_on_cpu = 0 in output.shape, output.device == CPU
+
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
         self._check_range(frames)
-        shape, _, dtype, _, device, _ = self._output
-        if dtype is not torch.float32:
-            # Cast where the frames are, so that checking host frames waits for no device.
-            values = frames if isinstance(frames, torch.Tensor) else _inputs.to_device(frames, CPU)
-            frames = _inputs.cast_without_loss(values, dtype, type(self._encoder).__name__)
-        out: Any
-        if device == CPU:  # NumPy allocates and copies faster than torch
-            out = np.empty(shape, STORAGE[dtype][0])
+        shape, steps, dtype, time_first, device, _ = self._output
+        values: Any = frames if dtype is torch.float32 else self._cast(frames)
+        if self._is_on_cpu:  # NumPy allocates and copies faster than torch
+            out: Any = np.empty(shape, STORAGE[dtype][0])
             spikes = _as_tensor(out, dtype)
-            if isinstance(frames, torch.Tensor):
-                frames = frames.view(getattr(torch, out.dtype.name)).numpy()
         else:
             out = spikes = torch.empty(shape, dtype=dtype, device=device)
-            frames = _inputs.to_device(frames, device)
-        if math.prod(shape):
-            self._as_trains(out, len(keys))[...] = frames.reshape(len(keys), 1, -1)
+            values = _inputs.to_device(values, device)
+        if not self._is_empty:
+            blocks = 1 if time_first else len(keys)  # each is repeated whole
+            out.reshape(blocks, len(steps), -1)[...] = values.reshape(blocks, 1, -1)
         return spikes
+
+    def _cast(self, frames: ArrayOrTensor) -> ArrayOrTensor:
+        # Cast where the frames are, so that checking host frames waits for no device.
+        values = frames if isinstance(frames, torch.Tensor) else _inputs.to_device(frames, CPU)
+        cast = _inputs.cast_without_loss(values, self._output.dtype, type(self._encoder).__name__)
+        stored = getattr(torch, STORAGE[cast.dtype][0].name)
+        return cast.view(stored).numpy() if self._is_on_cpu else cast
 
 
 class FireWriter(Writer):

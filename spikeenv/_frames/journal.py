@@ -31,7 +31,7 @@ class Journal(InnerWrapper):
 
     def __init__(self, env: Env, emulator: Emulator | None) -> None:
         super().__init__(env)
-        self._emulator = emulator
+        self._emulator, self._base = emulator, env.unwrapped
         parts = [*(w for w in wrappers_of(env) if not isinstance(w, InnerWrapper)), env.unwrapped]
         unknown = [part for part in (parts[:-1] if emulator else parts) if not _is_known(part)]
         self._obstacle = _obstacle(parts, unknown)
@@ -47,7 +47,7 @@ class Journal(InnerWrapper):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         start: Info = {}
         if self._obstacle is None:
-            generator = self.unwrapped.np_random
+            generator = self._base.np_random
             start = {"seed": seed, "options": _copied(options)}
             start["console"] = self._emulator.snapshot() if self._emulator else None
             if self._carried is None:
@@ -83,7 +83,7 @@ class Journal(InnerWrapper):
 
     def restore(self, state: Info) -> tuple[Any, Info]:
         """Replay the saved episode, unseen by `on_frame`; give its last observation and info."""
-        generator = self.unwrapped.np_random
+        generator = self._base.np_random
         if "random" in state:
             generator.bit_generator.state = state["random"]
         elif self._carried is not None:
@@ -120,9 +120,9 @@ class Journal(InnerWrapper):
 
     def _attributes(self) -> dict[str, int]:
         """Digests of the attributes that must be the same after a replay, unless a user vouches."""
-        if self._emulator is not None or getattr(self.unwrapped, "replayable", None) is True:
+        if self._emulator is not None or getattr(self._base, "replayable", None) is True:
             return {}
-        now = data_digests(self.unwrapped)
+        now = data_digests(self._base)
         constants = {name: crc for name, crc in now.items() if self._as_made.get(name) == crc}
         return constants | (self._carried.value_digests() if self._carried else {})
 

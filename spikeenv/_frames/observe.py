@@ -80,17 +80,22 @@ class ObserveFrames(InnerWrapper):
             reward = float((reward > 0) - (reward < 0))
         return info["delta_obs"], reward, terminated, truncated, info
 
-    def step_without_frames(self, action: Any) -> Step:
-        """The step of the env beneath, for a batch that makes many rows' frames in one call.
+    def move_without_frames(self, action: Any, reset_instead: bool) -> Step:
+        """What the env beneath gives, for a batch that makes many rows' frames in one call.
 
         It uses up a key. There must be no emulator to read and no temporal stage.
         """
         self._in_mid_call = True
-        self.reading, _, terminated, truncated, _ = result = self.env.step(action)
-        self._finished, self._last_frames = terminated or truncated, ()
-        self.step_count += 1
+        if reset_instead:
+            observation, info = self.env.reset()
+            result: Step = (observation, 0.0, False, False, info)
+            self.step_count = 0
+        else:
+            result = self.env.step(action)
+            self.step_count += 1
+        self.reading, self._finished, self._last_frames = result[0], result[2] or result[3], ()
         self._next_key = (self._next_key + 1) % KEY_COUNT
-        self._first = self._in_mid_call = False
+        self._first, self._in_mid_call = reset_instead, False
         return result
 
     def _observe(self, observation: Any, info: Info, first: bool) -> Info:

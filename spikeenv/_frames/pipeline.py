@@ -19,6 +19,7 @@ from spikeenv._core.spaces import (
     require_box,
 )
 from spikeenv._frames.atari.join import JoinScreens
+from spikeenv._frames.floats import float32_maker
 from spikeenv._frames.misfits import MEND, misfit
 from spikeenv._frames.parts import Parts, chosen_parts, parts_after, require_accepted
 from spikeenv._frames.presets import PRESETS, Context, Recipe
@@ -56,7 +57,10 @@ class Pipeline:
         self.joins_screens = any(isinstance(stage, JoinScreens) for stage in self.stages)
         self.is_built_in = all(map(_is_built_in, self.stages))
         self.parts: list[Part] = parts_after(self.stages) if children(context.space) else []
-        self._shape = self.space.shape
+        self._shape, self._as_float32 = (
+            self.space.shape,
+            float32_maker(require_box(self, self._space)),
+        )
         self._reads_array = self.source is None and isinstance(context.space, Box)
 
     def _bind(self, stages: Sequence[Stage]) -> list[Stage]:
@@ -78,7 +82,7 @@ class Pipeline:
                 frame = as_declared(frame, self.input_space)
             for stage in self.stages:
                 frame = stage.apply(frame)
-            made = np.array(frame, np.float32, order="C")
+            made = self._as_float32(frame)
             if made.shape != self._shape:
                 raise _undeclared(made.shape, self._shape)
             return made

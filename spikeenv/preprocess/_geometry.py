@@ -176,6 +176,8 @@ class Subsample(Stage):
 
 def by_planes(function: Callable[[Array], Array], frames: Array) -> Array:
     """An OpenCV `function` on each `(H, W)` plane of `frames`: it takes few channels at once."""
+    if frames.shape[:-2] == (1,):
+        return function(frames[0])[None]
     planes = np.array(list(map(function, frames.reshape(-1, *frames.shape[-2:]))))
     return planes.reshape(*frames.shape[:-2], *planes.shape[1:])
 

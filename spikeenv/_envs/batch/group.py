@@ -60,7 +60,7 @@ class RowGroup:
         """Call one of the methods below for each row in `arguments`, and give their results."""
         results, function, busy = {}, getattr(self, method), self._busy
         try:
-            if method == "step" and self._pipeline is not None and not self._is_watched():
+            if method == "step" and arguments and self._pipeline and not self._is_watched():
                 return self._step_together(self._pipeline, arguments)
             for row, own in arguments.items():
                 busy.value = row
@@ -119,33 +119,27 @@ class RowGroup:
 
     def _step_together(self, pipeline: Pipeline, moves: Mapping[int, Any]) -> dict[int, Info]:
         """As `step` for each row, with one call of the pipeline and one write of each column."""
-        envs, table, busy, infos, played = self._envs, self._table, self._busy, {}, {}
+        envs, table, busy, played = self._envs, self._table, self._busy, []
         for row, (action, reset_instead, _) in moves.items():
             busy.value = row
-            if reset_instead:
-                infos[row] = self.reset(row)
-            else:
-                played[row] = envs[row].step_without_frames(action)
-        if not played:
-            return infos
-        observations, rewards, terminated, truncated, own = zip(*played.values(), strict=True)
-        infos |= {row: dict(info) for row, info in zip(played, own, strict=True) if info}
-        rows, first = np.array(list(played)), next(iter(played))
-        table["gym_obs"][rows] = table["delta_obs"][rows] = self._frames(
-            pipeline, played, observations
-        )
+            played.append(envs[row].move_without_frames(action, reset_instead))
+        observations, rewards, terminated, truncated, own = zip(*played, strict=True)
+        _, were_reset, reset_at_end = zip(*moves.values(), strict=True)
+        infos = {row: dict(info) for row, info in zip(moves, own, strict=True) if info}
+        rows, frames = np.array(list(moves)), self._frames(pipeline, moves, observations)
+        table["gym_obs"][rows] = table["delta_obs"][rows] = frames
         table["spike_key"][rows] = (table["spike_key"][rows] + 1) & (KEY_COUNT - 1)
-        table["first"][rows], table["raw_reward"][rows] = False, rewards
-        table["reward"][rows] = np.sign(rewards) if envs[first].config["clip_rewards"] else rewards
+        table["first"][rows], table["raw_reward"][rows] = were_reset, rewards
+        table["reward"][rows] = np.sign(rewards) if envs[row].config["clip_rewards"] else rewards
         table["terminated"][rows], table["truncated"][rows] = terminated, truncated
-        if moves[first][2]:  # rows are reset at their end
+        if reset_at_end[0]:
             for row in rows[table["terminated"][rows] | table["truncated"][rows]].tolist():
                 busy.value, outcome = row, tuple(table[key][row].item() for key in OUTCOME_KEYS)
                 final = {**infos.get(row, {}), **envs[row].latest(), "raw_reward": outcome[1]}
                 infos[row] = self._enter(
                     row, {**envs[row].reset()[1], "final_info": final}, outcome
                 )
-        return dict(sorted(infos.items()))
+        return infos
 
     def _frames(self, pipeline: Pipeline, rows: Iterable[int], observations: Sequence[Any]) -> Any:
         with suppress(Exception):
