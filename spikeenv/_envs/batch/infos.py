@@ -20,7 +20,7 @@ def merged(infos: Mapping[int, Info], rows: int) -> Info:
     for key in dict.fromkeys(chain.from_iterable(infos.values())):
         column = {row: info[key] for row, info in infos.items() if key in info}
         mask = np.zeros(rows, bool)
-        mask[list(column)] = True
+        mask[slice(None) if len(column) == rows else list(column)] = True
         result[key], result[f"_{key}"] = _column(column, rows), mask
     return result
 
