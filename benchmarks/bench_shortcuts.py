@@ -89,6 +89,9 @@ def figures() -> Iterator[Figure]:
     off = mock.patch("spikeenv._envs.batch.group._shared_pipeline", return_value=None)
     yield on_steps("Preprocessing together: a step of 256 CartPoles", poles, off, 10, 30)
 
+    off = mock.patch("spikeenv._frames.stack._numpy_indices", return_value=[])
+    yield on_steps("NumPy indices: a step of 256 CartPoles", poles, off, 10, 60)
+
     frame = torch.rand(1, 84, 84)
     calls = (partial(kind(8), frame) for kind in (PoissonEncoder, Forgetful))
     yield on_calls("Keeping the last writer: one dense frame, T=8", *calls)

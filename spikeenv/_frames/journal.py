@@ -11,6 +11,7 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from spikeenv._core.aliases import Env, Info, Step
@@ -79,7 +80,8 @@ class Journal(InnerWrapper):
         if self._steps_begun != len(self._actions):
             raise RuntimeError(CUT_SHORT)
         checks = {"checksum": self._checksum(), "attributes": self._attributes()}
-        return {**self._start, "actions": list(self._actions), **checks}
+        actions = [int(a) if isinstance(a, np.integer) else a for a in self._actions]
+        return {**self._start, "actions": actions, **checks}
 
     def restore(self, state: Info) -> tuple[Any, Info]:
         """Replay the saved episode, unseen by `on_frame`; give its last observation and info."""

@@ -3,6 +3,9 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from spikeenv._core.aliases import Env, Info
 from spikeenv._core.describe import describe
@@ -71,15 +74,23 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         "frame_shape": options.frame_space(pipeline.space).shape,
     }
     is_gymnasiums = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
-    if emulator is None and (_has_other_wrappers(source, env) or not is_gymnasiums):
+    is_as_gymnasium_made_it = is_gymnasiums and not _has_other_wrappers(source, env)
+    indices = _numpy_indices(env.action_space) if is_as_gymnasium_made_it else []
+    if emulator is None and not is_as_gymnasium_made_it:
         env = Conform(env)
     env = Journal(env, emulator)
     if emulator is None and options.on_frame is not None:
         env = ShowFrames(env, options.on_frame)
     if emulator is None and rules.frameskip:
         env = RepeatAction(env, rules.frameskip, rules.max_pool)
-    env = Episodes(env, rules, emulator.steps_to_press() if emulator else 1)
+    env = Episodes(env, rules, emulator.steps_to_press() if emulator else 1, indices)
     return ObserveFrames(env, pipeline, options, emulator, describe(config))
+
+
+def _numpy_indices(space: Space[Any]) -> list[Any]:
+    """Gymnasium's envs check each action, and take 1.5 µs longer over an int than a NumPy one."""
+    is_plain = isinstance(space, Discrete) and space.start == 0 and space.dtype == np.int64
+    return list(np.arange(space.n, dtype=np.int64)) if is_plain else []  # type: ignore[attr-defined]
 
 
 def _has_other_wrappers(source: str | Env, env: Env) -> bool:
