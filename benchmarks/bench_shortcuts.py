@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -83,7 +84,8 @@ def figures() -> Iterator[Figure]:
 
     workers = partial(batch, PoissonEncoder(16), parallel=2, start_method="fork")
     off = mock.patch("spikeenv._envs.batch.worker._wake_without_preempting")
-    yield on_steps("Batch scheduling: a step of 16 Breakouts in 2 workers", workers, off, 10, 80)
+    figure = on_steps("Batch scheduling: a step of 16 Breakouts in 2 workers", workers, off, 10, 80)
+    yield replace(figure, at_least=None)  # a system call, and no second path to earn its place
 
     poles = partial(BatchedEnvironment, "CartPole-v1", 256, **OPTIONS)
     off = mock.patch("spikeenv._envs.batch.group._shared_pipeline", return_value=None)
