@@ -1,0 +1,63 @@
+"""The scores of a policy in whole games."""
+
+import numpy as np
+import numpy.typing as npt
+from gymnasium.vector import AutoresetMode
+
+from spikeenv._envs.batch.environment import BatchedEnvironment
+from spikeenv._envs.policies import Policy, checked_policy, chooser, seeded_globals
+from spikeenv.encoders._arguments import whole_number
+
+
+def evaluate(
+    envs: BatchedEnvironment, policy: Policy | None, *, seed: int = 0
+) -> npt.NDArray[np.float64]:
+    """The unclipped score `(B,)` of one whole game in each row, from the seeds `seed + row`.
+
+    `policy` maps the batch's spikes to its actions, and also gets `info` if it has a parameter of
+    that name. None plays at random. Only a row's first game counts, so short games are not
+    favoured. `autoreset="hold"` saves the work of stepping the rows that have finished.
+
+    The policy's draws from the global generators of torch, NumPy and Python follow from `seed`,
+    and those are put back afterwards, so evaluating in mid-run does not change the training.
+    """
+    require_scores("evaluate", envs)
+    policy, seed = checked_policy(policy), whole_number("seed", seed)
+    with seeded_globals(seed):
+        return _first_scores(envs, policy, seed)
+
+
+def _first_scores(
+    envs: BatchedEnvironment, policy: Policy | None, seed: int
+) -> npt.NDArray[np.float64]:
+    choose = None if policy is None else chooser(policy)
+    scores = np.zeros(envs.num_envs)
+    playing = np.ones(envs.num_envs, bool)
+    paused = np.zeros(envs.num_envs, bool)  # at a lost life, in a batch that does not reset itself
+    spikes, info = envs.reset(seed=seed)
+    while playing.any():
+        if paused.any():
+            spikes, info = envs.reset(options={"reset_mask": paused})
+            paused = np.zeros_like(paused)
+        else:
+            actions = envs.action_space.sample() if choose is None else choose(spikes, info)
+            spikes, _, terminated, truncated, info = envs.step(actions)
+            if envs.metadata["autoreset_mode"] is AutoresetMode.DISABLED:
+                paused = (terminated | truncated).numpy(force=True)
+        if "game" in info:
+            finished = playing & info["_game"]
+            scores[finished] = info["game"]["score"][finished]
+            playing &= ~finished
+        if envs.autoreset == "hold":
+            paused &= playing
+    return scores
+
+
+def require_scores(user: str, envs: object) -> None:
+    if not isinstance(envs, BatchedEnvironment):
+        raise TypeError(f"{user} needs a BatchedEnvironment, if only of one row, got {envs}.")
+    if not envs.reports_games:
+        raise TypeError(
+            f"{user} needs whole games' scores, which a ready vector env does not give. Make the "
+            "BatchedEnvironment from an id, or from functions that make the envs."
+        )
