@@ -1,6 +1,8 @@
 """What `Run` and `evaluate` refuse, and what they must not lose."""
 
 import random
+import shutil
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -46,6 +48,7 @@ def test_only_a_loadable_state_of_this_run_replaces_a_checkpoint(tmp_path):
     settings["lr"] = np.zeros(2)
     with pytest.raises(TypeError, match="previous checkpoint is kept"):
         run.save()
+    settings["lr"] = 0.5
     other = Run(tmp_path, envs, total_steps=10, parts={"optimizer": optimizer})
     with pytest.raises(FileExistsError, match="earlier run"):
         other.save()
@@ -106,3 +109,90 @@ def test_a_foreign_or_newer_checkpoint_is_named(content, message, tmp_path):
     path.write_bytes(content) if isinstance(content, bytes) else torch.save(content, path)
     with pytest.raises(ValueError, match=message):
         Run(tmp_path, cartpoles(), total_steps=1, parts={}).resume()
+
+
+def normalised_cartpole():
+    return gymnasium.wrappers.NormalizeReward(gymnasium.make("CartPole-v1"))
+
+
+def run_of(folder, envs, weight=0.0):
+    layer = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(layer.weight, weight)
+    return Run(folder, envs, total_steps=100, parts={"layer": layer}), layer
+
+
+def test_envs_that_cannot_be_saved_are_named_at_the_start_and_the_rest_resumes(tmp_path):
+    envs = BatchedEnvironment(normalised_cartpole, 2)
+    run, _ = run_of(tmp_path, envs, weight=3.0)
+    with pytest.warns(UserWarning, match="not the envs.*NormalizeReward"):
+        run.start(50)
+    for _ in range(12):
+        run.count(envs.step([1, 1])[4])
+    with warnings.catch_warnings(action="error"):  # it has been said
+        run.save()
+
+    resumed, layer = run_of(tmp_path, BatchedEnvironment(normalised_cartpole, 2))
+    with pytest.warns(UserWarning, match="begin new games"):
+        spikes, _ = resumed.resume()
+    assert (layer.weight.item(), resumed.steps, resumed.games) == (3, 24, run.games)
+    assert len(run.games) == 2
+    assert spikes.equal(envs.reset(seed=50 + 24)[0])
+
+
+@pytest.mark.parametrize("fault", ["Ctrl-C", "Ctrl-C with workers", "closed"])
+def test_the_weights_are_saved_whatever_has_become_of_the_envs(fault, tmp_path, monkeypatch):
+    def interrupt(*arguments, **keywords):
+        raise KeyboardInterrupt
+
+    envs = cartpoles(parallel="workers" in fault)
+    run, _ = run_of(tmp_path, envs, weight=3.0)
+    run.start(0)
+    run.count(envs.step([0] * 4)[4])
+    if fault == "closed":
+        envs.close()
+    else:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("gymnasium.envs.classic_control.CartPoleEnv.step", interrupt)
+            patch.setattr("selectors.DefaultSelector.select", interrupt)
+            envs.step([0] * 4)
+    # Even where warnings are errors, the file is written first.
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="not the envs"):
+        run.save()
+    envs.close()
+
+    resumed, layer = run_of(tmp_path, envs := cartpoles())
+    with pytest.warns(UserWarning, match="begin new games"):
+        resumed.resume()
+    assert (layer.weight.item(), resumed.steps) == (3, 4)
+    envs.step([0] * 4)
+    resumed.save()
+    assert torch.load(tmp_path / "checkpoint.pt")["envs"] is not None
+
+
+def test_a_save_touches_no_file_of_another(tmp_path):
+    (tmp_path / "checkpoint.partial").write_text("my notes")
+    (run, _), (rival, _) = run_of(tmp_path, cartpoles(), 1.0), run_of(tmp_path, cartpoles(), 2.0)
+    run.start(0), rival.start(0)
+    run.save(), run.save()
+    assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.partial", "checkpoint.pt"}
+    assert (tmp_path / "checkpoint.partial").read_text() == "my notes"
+
+    def weights():
+        return {p.name: torch.load(p)["parts"]["layer"]["weight"] for p in tmp_path.glob("*.pt")}
+
+    with pytest.raises(FileExistsError) as refusal:
+        rival.save()
+    (spare,) = weights().keys() - {"checkpoint.pt"}
+    assert spare in str(refusal.value)
+    assert weights() == {"checkpoint.pt": 1, spare: 2}
+
+    shutil.move(tmp_path / spare, tmp_path / "checkpoint.pt")  # so it is no longer `run`'s
+    with pytest.raises(FileExistsError):
+        run.save()
+    assert weights()["checkpoint.pt"] == 2
+
+
+def test_a_file_in_place_of_the_folder_is_refused_at_the_start(tmp_path):
+    (tmp_path / "notes").touch()
+    with pytest.raises(NotADirectoryError, match="notes is a file"):
+        run_of(tmp_path / "notes/run", cartpoles())[0].start(0)

@@ -1,6 +1,6 @@
 """What a training script needs besides its algorithm: progress, checkpoints and a curve."""
 
-import pickle
+import warnings
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -13,12 +13,11 @@ from tqdm.auto import tqdm
 
 from spikeenv._core.aliases import Info
 from spikeenv._envs.batch.environment import BatchedEnvironment
-from spikeenv._envs.checkpoint import check_envelope
 from spikeenv.encoders._arguments import real_number, whole_number
 from spikeenv.plot._frames import axes_or_new
+from spikeenv.training._checkpoint_file import CheckpointFile
 from spikeenv.training._evaluate import require_scores
 
-_FORMAT, _VERSION = "spikeenv-run", 1
 _RECENT_GAMES = 20
 
 
@@ -55,39 +54,46 @@ class Run:
                 )
         self.steps = 0
         self.games: list[tuple[int, float]] = []
-        self._checkpoint = Path(folder).expanduser() / "checkpoint.pt"
-        self._owns_checkpoint = False
+        self._checkpoint = CheckpointFile(Path(folder).expanduser())
+        self._seed = 0
+        self._envs_fault: str | None = None
+        self._told_fault: str | None = None
         self._envs = envs
         self._total_steps = whole_number("total_steps", total_steps, minimum=1)
         self._parts = dict(parts)
         self._bar: tqdm[Any] | None = None
 
     def start(self, seed: int) -> tuple[torch.Tensor, Info]:
-        """Begin a new run. Returns `envs.reset(seed=seed)`."""
-        self._refuse_earlier_run()
-        return self._envs.reset(seed=seed)
-
-    def _refuse_earlier_run(self) -> None:
-        if self._checkpoint.exists():
-            raise FileExistsError(
-                f"{self._checkpoint} holds an earlier run. Resume it, delete it, or choose "
-                "another folder."
-            )
+        """Begin a new run. Returns `envs.reset(seed=seed)`. Warns if the envs cannot be saved."""
+        self._checkpoint.check_free()
+        observation = self._envs.reset(seed=seed)
+        self._seed = max(row or 0 for row in np.ravel(seed).tolist())  # reset also takes a list
+        self._envs_state()
+        self._warn_of_envs()
+        return observation
 
     def resume(self) -> tuple[torch.Tensor, Info]:
-        """Restore all that `save` wrote. Returns the spikes and info that the envs were at."""
-        saved = _read_checkpoint(self._checkpoint)
+        """Restore all that `save` wrote. Returns the spikes and info that the envs were at.
+
+        If the envs could not be saved, they begin new games, from seeds not used before.
+        """
+        saved, path = self._checkpoint.read(), self._checkpoint.path
         if saved["parts"].keys() != self._parts.keys():
             raise ValueError(
-                f"{self._checkpoint} holds the parts {list(saved['parts'])}, but this run has "
+                f"{path} holds the parts {list(saved['parts'])}, but this run has "
                 f"{list(self._parts)}. Give the parts that it was saved with."
             )
-        observation = self._envs.load_state_dict(saved["envs"])
+        self._seed = saved.get("seed", 0)
+        if saved["envs"] is None:
+            warnings.warn(f"{path} was saved without its envs: they begin new games.", stacklevel=2)
+            observation = self._envs.reset(seed=self._seed + saved["steps"])
+        else:
+            observation = self._envs.load_state_dict(saved["envs"])
         for name, part in self._parts.items():
             part.load_state_dict(saved["parts"][name])
         self.steps, self.games = saved["steps"], saved["games"]
         torch.set_rng_state(saved["torch_random"])
-        self._owns_checkpoint = True
+        self._checkpoint.adopt()
         return observation
 
     def count(self, info: Info) -> None:
@@ -106,32 +112,38 @@ class Run:
             self._bar.close()
 
     def save(self) -> None:
-        """Write the parts, the envs, the scores so far and torch's global CPU generator."""
-        if not self._owns_checkpoint:
-            self._refuse_earlier_run()
+        """Write the parts, the envs, the scores so far and torch's global CPU generator.
+
+        If the envs cannot be saved, as after Ctrl-C in mid-step, it warns and writes the rest.
+        """
         state = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "parts": {name: _plain(part.state_dict()) for name, part in self._parts.items()},
-            "envs": self._envs.state_dict(),
+            "parts": {name: part.state_dict() for name, part in self._parts.items()},
+            "envs": self._envs_state(),
+            "seed": self._seed,
             "steps": self.steps,
             "games": self.games,
             "torch_random": torch.get_rng_state(),
         }
-        self._checkpoint.parent.mkdir(parents=True, exist_ok=True)
-        # An interrupted write must leave the previous checkpoint whole.
-        partial = self._checkpoint.with_suffix(".partial")
-        torch.save(state, partial)
+        self._checkpoint.write(state)
+        self._warn_of_envs()
+
+    def _envs_state(self) -> dict[str, Any] | None:
+        self._envs_fault = None
         try:
-            torch.load(partial, map_location="meta", weights_only=True)
-        except pickle.UnpicklingError as error:
-            partial.unlink()
-            raise TypeError(
-                "A part's state_dict holds something that resume could not load, so the previous "
-                "checkpoint is kept. Give tensors, numbers and strings, in lists and dicts."
-            ) from error
-        partial.replace(self._checkpoint)
-        self._owns_checkpoint = True
+            return self._envs.state_dict()
+        except Exception as error:  # whatever is wrong with the envs, the weights must not be lost
+            self._envs_fault = str(error)
+            return None
+
+    def _warn_of_envs(self) -> None:
+        """Warn once of each fault. It comes after the write, since a filter may make it raise."""
+        if self._envs_fault not in (None, self._told_fault):
+            self._told_fault = self._envs_fault
+            warnings.warn(
+                "This run's checkpoint holds the weights and scores, but not the envs, so a "
+                f"resumed run begins new games. {self._envs_fault}",
+                stacklevel=3,
+            )
 
     def learning_curve(self, *, baseline: float | None = None, ax: Axes | None = None) -> Axes:
         """Each training game's score and their running mean, with a line for random play's.
@@ -149,24 +161,3 @@ class Run:
             ax.axhline(baseline, color="gray", linestyle="--", label="random play")
         ax.legend(loc="best", fontsize="small")
         return ax
-
-
-def _read_checkpoint(path: Path) -> dict[str, Any]:
-    foreign = f"{path} is not the checkpoint of a Run, or is damaged. Give the run's own folder."
-    with path.open("rb") as file:
-        try:
-            saved: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # torch has no one error for bytes that it cannot read
-            raise ValueError(foreign) from error
-    keys = {"parts", "envs", "steps", "games", "torch_random"}
-    check_envelope(saved, (_FORMAT, _VERSION), keys, path, foreign)
-    return saved
-
-
-def _plain(state: Any) -> Any:
-    """`state` without the NumPy scalars that a user's learning-rate schedule leaves in it."""
-    if type(state) is dict:
-        return {key: _plain(value) for key, value in state.items()}
-    if type(state) in (list, tuple):
-        return type(state)(map(_plain, state))
-    return state.item() if isinstance(state, np.generic) else state
