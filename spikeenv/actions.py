@@ -7,7 +7,7 @@ equal runs of neighbours, and run i stands for action i.
 
 Ties, silence among them, are broken uniformly at random, separately in each row. `seed` is a
 `torch.Generator`, which moves on with each call and so suits a loop; an integer, which gives the
-same draw at each call; or None for torch's global generator.
+same draw at each call; or None for torch's global CPU generator, whatever the spikes' device.
 """
 
 import numpy as np
@@ -104,5 +104,5 @@ def _uniform_like(scores: torch.Tensor, seed: int | torch.Generator | None) -> t
     if seed is not None and not isinstance(seed, torch.Generator):
         seed = torch.Generator().manual_seed(whole_number("seed", seed))
     # Drawn where the generator lives, so that one seed serves spikes on any device.
-    device = scores.device if seed is None else seed.device
+    device = torch.device("cpu") if seed is None else seed.device
     return torch.rand(scores.shape, generator=seed, device=device).to(scores.device)

@@ -109,6 +109,16 @@ def test_seeds(choose):
         assert torch.equal(choose(silence, "BT"), seeded)
 
 
+def test_ties_on_any_device_are_broken_by_the_cpu_generator():
+    with torch.random.fork_rng():
+        torch.manual_seed(5)
+        assert actions._fair_argmax(torch.zeros(64, 4, device="meta"), None).is_meta
+        after_the_device = torch.get_rng_state()
+        torch.manual_seed(5)
+        actions.greedy(torch.zeros(64, 2, 4), "BT")
+        assert torch.equal(torch.get_rng_state(), after_the_device)
+
+
 @each_rule
 @pytest.mark.parametrize(
     ("spikes", "options", "error", "words"),

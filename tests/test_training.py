@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from spikeenv import BatchedEnvironment
+from spikeenv import BatchedEnvironment, record
 from spikeenv._envs.policies import globals_kept
 from spikeenv.training import Run, evaluate
 
@@ -196,3 +196,47 @@ def test_a_file_in_place_of_the_folder_is_refused_at_the_start(tmp_path):
     (tmp_path / "notes").touch()
     with pytest.raises(NotADirectoryError, match="notes is a file"):
         run_of(tmp_path / "notes/run", cartpoles())[0].start(0)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A generator that torch.cuda presents as that of its one card."""
+    generator = torch.Generator().manual_seed(1)
+    stand_ins = {
+        "is_initialized": lambda: True,
+        "device_count": lambda: 1,
+        "get_rng_state": lambda index: generator.get_state(),
+        "set_rng_state": lambda state, index: generator.set_state(state),
+        "manual_seed_all": generator.manual_seed,
+    }
+    for name, function in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, function)
+    return generator
+
+
+def test_a_policys_draws_on_a_gpu_repeat_in_evaluate_and_record(card, tmp_path):
+    def play(name):
+        before = card.get_state()
+        scores = evaluate(cartpoles(), lambda spikes: torch.randint(2, (4,), generator=card))
+        recording = record(
+            "CartPole-v1",
+            tmp_path / name,
+            episodes=2,
+            policy=lambda spikes: torch.randint(2, (1,), generator=card),
+        )
+        assert card.get_state().equal(before)
+        return scores.tolist(), recording.read()["actions"].tolist()
+
+    first = play("first.h5")
+    card.manual_seed(2)
+    assert play("second.h5") == first
+
+
+@globals_kept()
+def test_a_run_saves_the_gpus_generator(card, tmp_path):
+    run, _ = run_of(tmp_path, cartpoles())
+    run.start(0)
+    run.save()
+    draws = torch.rand(4, generator=card)
+    run.resume()
+    assert torch.rand(4, generator=card).equal(draws)

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from spikeenv._core.aliases import Info
 from spikeenv._envs.batch.environment import BatchedEnvironment
+from spikeenv._envs.policies import device_random_states, set_device_random_states
 from spikeenv.encoders._arguments import real_number, whole_number
 from spikeenv.plot._frames import axes_or_new
 from spikeenv.training._checkpoint_file import CheckpointFile
@@ -93,6 +94,7 @@ class Run:
             part.load_state_dict(saved["parts"][name])
         self.steps, self.games = saved["steps"], saved["games"]
         torch.set_rng_state(saved["torch_random"])
+        set_device_random_states(saved.get("device_random", {}))
         self._checkpoint.adopt()
         return observation
 
@@ -112,7 +114,7 @@ class Run:
             self._bar.close()
 
     def save(self) -> None:
-        """Write the parts, the envs, the scores so far and torch's global CPU generator.
+        """Write the parts, the envs, the scores so far and torch's global generators.
 
         If the envs cannot be saved, as after Ctrl-C in mid-step, it warns and writes the rest.
         """
@@ -123,6 +125,7 @@ class Run:
             "steps": self.steps,
             "games": self.games,
             "torch_random": torch.get_rng_state(),
+            "device_random": device_random_states(),
         }
         self._checkpoint.write(state)
         self._warn_of_envs()
