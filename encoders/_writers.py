@@ -23,6 +23,7 @@ class Output(NamedTuple):
     time_first: bool
     device: torch.device
     memory: Literal["fresh", "stocked", "recycled"] = "fresh"  # on the CPU; see the kernel writers
+    checked: bool = True  # whether the frames' range is checked, for which a device is waited for
 
 
 class Writer(ABC):
@@ -39,7 +40,7 @@ class Writer(ABC):
         """
 
     def _check_range(self, frames: ArrayOrTensor) -> None:
-        if not self._encoder.any_range:
+        if self._output.checked and not self._encoder.any_range:
             _inputs.check_range(frames, self._encoder)
 
 
@@ -158,7 +159,7 @@ class DeviceWriter(Writer):
 
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
         self._check_range(frames)
-        shape, steps, dtype, time_first, device, _ = self._output
+        shape, steps, dtype, time_first, device, *_ = self._output
         spikes = torch.empty(shape, dtype=dtype, device=device)
         if spikes.numel():
             inputs = self._encoder._law_input(_inputs.to_device(frames, device))
@@ -181,7 +182,7 @@ class CopyWriter(Writer):
 
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
         self._check_range(frames)
-        shape, steps, dtype, time_first, device, _ = self._output
+        shape, steps, dtype, time_first, device, *_ = self._output
         values: Any = frames if dtype is torch.float32 else self._cast(frames)
         if self._is_on_cpu:  # NumPy allocates and copies faster than torch
             out: Any = np.empty(shape, STORAGE[dtype][0])
@@ -208,7 +209,7 @@ class FireWriter(Writer):
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
         self._check_range(frames)
         encoder, name = self._encoder, type(self._encoder).__name__
-        shape, steps, dtype, time_first, device, _ = self._output
+        shape, steps, dtype, time_first, device, *_ = self._output
         fires_on = CPU if encoder._fires_on_cpu else device
         private = _inputs.to_device(frames, fires_on)
         private = private.clone() if private is frames else private
