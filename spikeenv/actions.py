@@ -1,23 +1,27 @@
-"""Choose discrete actions from a network's output spikes.
+"""Choose actions from a network's output spikes.
 
 `layout` names the leading axes of the spikes: "BT" for `(B, T, N)`, "TB" for `(T, B, N)`, and "T"
-for `(T, N)`, which counts as a batch of one. Each function returns int64 actions `(B,)` on the
-spikes' device. Neuron i stands for action i. With `num_actions`, the neurons are cut into that many
-equal runs of neighbours, and run i stands for action i.
+for `(T, N)`, which counts as a batch of one. Actions are on the spikes' device. All functions but
+`continuous` return int64 `(B,)`, and neuron i stands for action i. With `num_actions`, the neurons
+are cut into that many equal runs of neighbours, and run i stands for action i.
 
 Ties, silence among them, are broken uniformly at random, separately in each row. `seed` is a
 `torch.Generator`, which moves on with each call and so suits a loop; an integer, which gives the
 same draw at each call; or None for torch's global CPU generator, whatever the spikes' device.
 """
 
+from typing import Any
+
 import numpy as np
 import numpy.typing as npt
 import torch
+from gymnasium import Space
 
+from spikeenv._spikes.action_range import action_range
 from spikeenv._spikes.layouts import Layout, as_numbers, batch_first
 from spikeenv.encoders._arguments import real_number, whole_number
 
-__all__ = ["first_spike", "greedy", "softmax"]
+__all__ = ["continuous", "first_spike", "greedy", "softmax"]
 
 
 def greedy(
@@ -66,6 +70,34 @@ def first_spike(
     """
     has_fired = (_votes(spikes, layout, num_actions) > 0).cumsum(1) > 0
     return _fair_argmax(has_fired.sum(1), seed)
+
+
+def continuous(
+    spikes: torch.Tensor | npt.ArrayLike, layout: Layout, action_space: Space[Any]
+) -> torch.Tensor:
+    """Actions in a Box, float32 `(B, *shape)`, from one equal group of neighbours for each value.
+
+    A group's mean rate from 0 to 1 spans its value's range. For a batch, give
+    `envs.single_action_space`. For a gradient, use `spikeenv.nn.PopulationDecoder`.
+
+    >>> from gymnasium.spaces import Box
+    >>> continuous([[[1, 1, 0, 0], [1, 0, 0, 0]]], "BT", Box(-2, 2, (2,)))
+    tensor([[ 1., -2.]])
+    """
+    trains = _votes(spikes, layout, None)
+    low, high = (trains.new_tensor(bound) for bound in action_range("continuous", action_space))
+    if trains.shape[2] % low.numel():
+        raise ValueError(
+            f"{trains.shape[2]} neurons cannot be shared equally by the {low.numel()} values of "
+            f"{action_space}. Give the output layer a multiple of {low.numel()} neurons."
+        )
+    rates = trains.reshape(*trains.shape[:2], low.numel(), -1).mean((1, 3))
+    if not ((rates >= 0) & (rates <= 1)).all():
+        raise ValueError(
+            f"continuous needs rates from 0 to 1, got {rates.min():g} to {rates.max():g}. Give "
+            "spikes of 0 and 1, not currents or counts."
+        )
+    return low.lerp(high, rates.view(-1, *low.shape))
 
 
 def _votes(

@@ -3,6 +3,7 @@ import doctest
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 
 from spikeenv import actions
 
@@ -135,6 +136,35 @@ def test_ties_on_any_device_are_broken_by_the_cpu_generator():
 def test_bad_input_is_named(choose, spikes, options, error, words):
     with pytest.raises(error, match=words):
         choose(spikes, **{"layout": "BT", **options})
+
+
+def test_continuous_actions_span_each_values_range():
+    space = Box(np.float32([-2, 0, 5]), np.float32([2, 8, 6]))
+    train = np.array([[1, 1, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0]])  # rates of 1, 0.25 and 0
+    for spikes, layout in ((train, "T"), (train[None], "BT"), (train[:, None], "TB")):
+        assert actions.continuous(spikes, layout, space).tolist() == [[2, 2, 5]]
+
+
+@pytest.mark.parametrize("fired", [False, True])
+def test_continuous_actions_at_the_bounds_are_legal(fired):
+    space = Box(-0.1, 0.3, (2, 2), np.float64)  # float32 holds neither bound
+    (action,) = actions.continuous(torch.full((3, 8), fired), "T", space).numpy()
+    assert space.contains(action)
+    np.testing.assert_allclose(action, space.high if fired else space.low, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("spikes", "space", "error", "words"),
+    [
+        (torch.ones(2, 5), Box(0, 1, (2,)), ValueError, "multiple of 2"),
+        (torch.full((2, 4), 3), Box(0, 1, (2,)), ValueError, "rates from 0 to 1"),
+        (torch.ones(2, 4), Box(0, np.inf, (2,)), ValueError, "finite bounds"),
+        (torch.ones(2, 4), Discrete(2), TypeError, "greedy"),
+    ],
+)
+def test_continuous_names_bad_input(spikes, space, error, words):
+    with pytest.raises(error, match=words):
+        actions.continuous(spikes, "T", space)
 
 
 def test_temperature_must_be_positive():
