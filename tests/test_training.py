@@ -240,3 +240,26 @@ def test_a_run_saves_the_gpus_generator(card, tmp_path):
     draws = torch.rand(4, generator=card)
     run.resume()
     assert torch.rand(4, generator=card).equal(draws)
+
+
+def test_the_logger_gets_each_game_and_what_is_logged():
+    envs, logged = BatchedEnvironment("CartPole-v1", 2, autoreset="hold"), []
+    run = Run(None, envs, total_steps=40, parts={}, logger=lambda *row: logged.append(row))
+    run.start(0)
+    while run.steps < 40:
+        run.count(envs.step([1, 1])[4])
+    run.log(loss=torch.ones(1, requires_grad=True) / 4)
+    # In CartPole a game's score is its length.
+    games = [(name, score, steps) for steps, score in run.games for name in ("score", "length")]
+    assert logged == [*games, ("loss", 0.25, 40)]
+    assert len(games) == 4
+    with pytest.raises(ValueError, match="no folder"):
+        run.save()
+
+
+def test_a_game_that_outlasts_max_steps_counts_with_its_score_so_far():
+    whole = evaluate(cartpoles(), lambda spikes: [1] * 4)
+    assert whole.min() < 9 < whole.max()
+    assert np.array_equal(
+        evaluate(cartpoles(), lambda spikes: [1] * 4, max_steps=9), whole.clip(0, 9)
+    )

@@ -1,10 +1,10 @@
 """What a training script needs besides its algorithm: progress, checkpoints and a curve."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from spikeenv._core.aliases import Info
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv._envs.policies import device_random_states, set_device_random_states
-from spikeenv.encoders._arguments import real_number, whole_number
+from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.plot._frames import axes_or_new
 from spikeenv.training._checkpoint_file import CheckpointFile
 from spikeenv.training._evaluate import require_scores
@@ -26,10 +26,14 @@ class Run:
     """One training run: its progress bar, its learning curve, and `folder/checkpoint.pt`.
 
     Args:
-        folder: Where the checkpoint goes. It is made if need be.
+        folder: Where the checkpoint goes. It is made if need be. None if the run never saves.
         envs: The batch that is trained on.
         total_steps: The length of the progress bar, in steps summed over the rows.
         parts: Networks, optimizers and whatever else has `state_dict` and `load_state_dict`.
+        logger: A function of a name, a value and `steps`, such as TensorBoard's
+            `SummaryWriter().add_scalar`. It gets each game's "score" and "length", and all that
+            is given to `log`.
+        progress: Whether to show the bar.
 
     Attributes:
         steps: The steps counted so far, summed over the rows.
@@ -38,11 +42,13 @@ class Run:
 
     def __init__(
         self,
-        folder: str | PathLike[str],
+        folder: str | PathLike[str] | None,
         envs: BatchedEnvironment,
         *,
         total_steps: int,
         parts: Mapping[str, Any],
+        logger: Callable[[str, float, int], object] | None = None,
+        progress: bool = True,
     ) -> None:
         require_scores("Run", envs)
         if not isinstance(parts, Mapping):
@@ -53,20 +59,34 @@ class Run:
                     f"The part {name!r} has no state_dict and load_state_dict. Put a bare tensor "
                     "or parameter into an nn.Module."
                 )
+        if logger is not None and not callable(logger):
+            raise TypeError(
+                "logger must be a function of a name, a value and a step, such as a "
+                f"SummaryWriter's add_scalar, got {logger!r}."
+            )
         self.steps = 0
         self.games: list[tuple[int, float]] = []
-        self._checkpoint = CheckpointFile(Path(folder).expanduser())
+        self._file = None if folder is None else CheckpointFile(Path(folder).expanduser())
         self._seed = 0
         self._envs_fault: str | None = None
         self._told_fault: str | None = None
         self._envs = envs
         self._total_steps = whole_number("total_steps", total_steps, minimum=1)
         self._parts = dict(parts)
+        self._logger, self._progress = logger, flag("progress", progress)
         self._bar: tqdm[Any] | None = None
+
+    @property
+    def _checkpoint(self) -> CheckpointFile:
+        if self._file is None:
+            raise ValueError("This run has no folder to save to or resume from. Give it one.")
+        return self._file
 
     def start(self, seed: int) -> tuple[torch.Tensor, Info]:
         """Begin a new run. Returns `envs.reset(seed=seed)`. Warns if the envs cannot be saved."""
-        self._checkpoint.check_free()
+        if self._file is None:
+            return self._envs.reset(seed=seed)
+        self._file.check_free()
         observation = self._envs.reset(seed=seed)
         self._seed = max(row or 0 for row in np.ravel(seed).tolist())  # reset also takes a list
         self._envs_state()
@@ -102,16 +122,31 @@ class Run:
         """Take note of one `envs.step`, from the info that it returned."""
         if self._bar is None:
             self._bar = tqdm(
-                total=self._total_steps, initial=self.steps, unit="step", mininterval=1, smoothing=0
+                total=self._total_steps,
+                initial=self.steps,
+                unit="step",
+                mininterval=1,
+                smoothing=0,
+                disable=not self._progress,
             )
         self.steps += self._envs.num_envs
         if "game" in info:
-            self.games += [(self.steps, float(s)) for s in info["game"]["score"][info["_game"]]]
+            for row in np.flatnonzero(info["_game"]):
+                score = float(info["game"]["score"][row])
+                self.games.append((self.steps, score))
+                self.log(score=score, length=info["game"]["length"][row])
             recent = np.mean([score for _, score in self.games[-_RECENT_GAMES:]])
             self._bar.set_postfix_str(f"score {recent:.1f}", refresh=False)
         self._bar.update(min(self.steps, self._total_steps) - self._bar.n)
         if self.steps >= self._total_steps:
             self._bar.close()
+
+    def log(self, **values: SupportsFloat) -> None:
+        """Hand numbers to the logger, if there is one, as in `run.log(loss=loss)`."""
+        if self._logger is not None:
+            for name, value in values.items():
+                number = value.item() if isinstance(value, torch.Tensor) else value
+                self._logger(name, float(number), self.steps)
 
     def save(self) -> None:
         """Write the parts, the envs, the scores so far and torch's global generators.
