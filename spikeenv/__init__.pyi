@@ -2,6 +2,7 @@ from . import actions as actions
 from . import compat as compat
 from . import encoders as encoders
 from . import events as events
+from . import nn as nn
 from . import plot as plot
 from . import preprocess as preprocess
 from . import stats as stats

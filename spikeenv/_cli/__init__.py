@@ -13,6 +13,7 @@ COMMANDS = {
     "preview": "draw every stage of a preprocessing pipeline",
     "compare": "compare encoders on the same frames",
     "record": "write games to an HDF5 recording",
+    "train": "train a spiking agent by PPO, and score it",
 }
 
 
