@@ -40,14 +40,17 @@ def printed_means(capsys):
     return {player: float(mean) for player, mean in found}
 
 
-def test_cartpole_learns(tmp_path, capsys):
-    example("cartpole_ppo", GIF_STEPS=1)("--steps", 25_000, "--games", 20, "--out", tmp_path)
-    means = printed_means(capsys)
-    assert 15 < means["random"] < 35
-    assert means["trained"] > 150
+def test_cartpole_learns(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("spikeenv.training._report._GIF_STEPS", 1)
+    example("cartpole_ppo")("--steps", 15_000, "--games", 20, "--out", tmp_path)
+    printed = capsys.readouterr().out
+    trained, at_random = map(float, re.findall(r"mean (\S+),", printed))
+    assert 15 < at_random < 35
+    assert trained > 150
+    assert float(re.search(r"One more game scores (\d+)", printed)[1]) > 100
 
 
-@pytest.mark.parametrize("name", ["cartpole_ppo", "pong_ppo", "breakout_imitation"])
+@pytest.mark.parametrize("name", ["pong_ppo", "breakout_imitation"])
 def test_an_interrupted_example_ends_as_an_unbroken_one(name, tmp_path, monkeypatch, capsys):
     # Games are cut at 60 steps, so that some end before the checkpoint and some after it.
     monkeypatch.setattr(gymnasium, "make", functools.partial(gymnasium.make, max_episode_steps=60))

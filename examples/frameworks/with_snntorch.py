@@ -1,6 +1,6 @@
 """snnTorch on a batch of CartPoles: a policy-gradient update at each step.
 
-It shows the wiring only; examples/cartpole_ppo.py is the agent that learns.
+It shows the wiring only; docs/agents.md has agents that learn.
 """
 
 import snntorch

@@ -1,6 +1,7 @@
-"""What a training script needs besides its algorithm: progress, checkpoints and evaluation."""
+"""A reference spiking agent, and what your own training script needs besides its algorithm."""
 
 from spikeenv.training._evaluate import evaluate
 from spikeenv.training._run import Run
+from spikeenv.training._train import train
 
-__all__ = ["Run", "evaluate"]
+__all__ = ["Run", "evaluate", "train"]

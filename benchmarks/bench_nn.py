@@ -1,0 +1,59 @@
+"""Fields that learn and their spikes, forward and backward, against SpikingJelly's."""
+
+from collections.abc import Iterator
+
+import torch
+
+from benchmarks.timing import Figure, duration, interleaved
+from spikeenv.encoders import RegularEncoder
+from spikeenv.nn import GaussianFields, Spikes
+from spikeenv.training._neurons import SpikingLayer
+from tests import peers
+
+BATCH, VALUES, FIELDS, SIGMA = 256, 17, 10, 0.15**0.5
+
+
+def figures() -> Iterator[Figure]:
+    yield _against_spikingjelly(steps=5, target=3)
+    yield _against_spikingjelly(steps=16, target=6)
+    yield _retracing()
+
+
+def _against_spikingjelly(steps, target):
+    encoding = peers.load("spikingjelly.activation_based.encoding")
+    theirs = encoding.PopSpikeEncoderDeterministic(VALUES, FIELDS, steps, (-3, 3), SIGMA)
+    ours = torch.nn.Sequential(
+        GaussianFields(VALUES, FIELDS, sigma=SIGMA), Spikes(RegularEncoder(steps), time_first=True)
+    )
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(BATCH, VALUES, generator=generator).clamp(-3, 3)
+    gradient = torch.randn(steps, BATCH, VALUES * FIELDS, generator=generator)
+
+    def run_theirs():
+        theirs.neurons.reset()
+        theirs(x).backward(gradient)
+
+    seconds = interleaved({"ours": lambda: ours(x).backward(gradient), "theirs": run_theirs})
+    return Figure(
+        f"Fields and spikes, forward and backward, B={BATCH}, L={VALUES}, T={steps}: times faster "
+        "than SpikingJelly",
+        seconds["theirs"] / seconds["ours"],
+        f"{duration(seconds['ours'])}; SpikingJelly {duration(seconds['theirs'])}",
+        target,
+    )
+
+
+def _retracing():
+    first, second = SpikingLayer(VALUES * FIELDS, 128), SpikingLayer(128, 128)
+    spikes = torch.rand(5, BATCH, VALUES * FIELDS).lt(0.1).float().requires_grad_()
+
+    def run(retrace):
+        second(first(spikes, retrace), retrace).mean(0).square().sum().backward()
+
+    seconds = interleaved({"kernels": lambda: run(True), "snnTorch": lambda: run(False)})
+    return Figure(
+        "The agent's two layers, forward and backward: the kernels, times faster than autograd",
+        seconds["snnTorch"] / seconds["kernels"],
+        f"{duration(seconds['kernels'])}; through snnTorch {duration(seconds['snnTorch'])}",
+        1.05,
+    )

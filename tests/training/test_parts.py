@@ -1,0 +1,99 @@
+"""The reference agent's neurons, distributions and advantages, against outside references."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch.distributions import Categorical, Normal
+
+from spikeenv._envs.policies import seeded_globals
+from spikeenv.training._heads import head_for
+from spikeenv.training._neurons import SpikingLayer
+from spikeenv.training._ppo import advantages_of
+from spikeenv.training._settings import settings_for
+
+pytest.importorskip("snntorch")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with seeded_globals(0):
+        yield
+
+
+def test_the_kernels_retrace_snntorchs_spikes_and_gradients():
+    layer, x = SpikingLayer(30, 64), (3 * torch.rand(8, 99, 30)).requires_grad_()
+    gradient, leaves = torch.randn(8, 99, 64), [x, *layer.parameters()]
+    by_snntorch, retraced = layer(x), layer(x, retrace=True)
+    assert retraced.equal(by_snntorch)
+    assert 0.1 < retraced.mean() < 0.9
+    expected = torch.autograd.grad(by_snntorch, leaves, gradient)
+    torch.testing.assert_close(torch.autograd.grad(retraced, leaves, gradient), expected)
+    assert copy.deepcopy(layer)(x).equal(by_snntorch)
+
+
+def test_a_neuron_reads_the_timing_of_its_input():
+    layer = SpikingLayer(1, 1)
+    layer.synapses.load_state_dict({"weight": torch.tensor([[0.25]]), "bias": torch.zeros(1)})
+    # Two spikes each. The membrane peaks at 0.56 when they are adjacent, and at 0.49 when not.
+    trains = torch.tensor([[1.0, 1, 0, 0, 0], [1, 0, 0, 0, 1]]).T[..., None]
+    assert layer(trains)[..., 0].T.tolist() == [[0, 1, 0, 0, 0], [0, 0, 0, 0, 0]]
+
+
+def test_advantages_by_hand():
+    settings = settings_for(spaces.Box(-1, 1))
+    gamma, carried = settings.gamma, settings.gamma * settings.gae_lambda
+    # Three rows, whose second step goes on, terminates, and is truncated.
+    values = torch.tensor([1.0, 2, 4, 8])[:, None].expand(4, 3)
+    terminated, truncated = torch.zeros(2, 3, 3, dtype=torch.bool)
+    terminated[1, 1] = truncated[1, 2] = True
+    first, second, third = (1 + gamma * 2 * value - value for value in (1, 2, 4))
+    seconds = torch.tensor([second + carried * third, 1 - 2, second])
+    expected = torch.stack([first + carried * seconds, seconds, torch.full((3,), third)])
+    advantages = advantages_of(torch.ones(3, 3), values, terminated, truncated, settings)
+    torch.testing.assert_close(advantages, expected)
+
+
+def test_the_gaussian_head_is_torchs_normal():
+    head, means = head_for(spaces.Box(-1, 1, (3,))), torch.randn(4000, 3)
+    torch.nn.init.normal_(head.log_spread)
+    normal, choices = Normal(means, head.log_spread.exp()), head.sample(means)
+    expected = normal.log_prob(choices).sum(1), normal.entropy().sum(1).mean()
+    torch.testing.assert_close(head.log_prob_and_entropy(means, choices), expected)
+    torch.testing.assert_close((choices - means).std(0), normal.scale[0], rtol=0.05, atol=0)
+
+
+def test_the_categorical_head_is_torchs_for_each_number():
+    head, logits = head_for(spaces.MultiDiscrete([2, 3])), torch.randn(1, 6).expand(4000, 6)
+    parts = [Categorical(logits=logits[:, :2]), Categorical(logits=logits[:, 3:])]
+    choices = head.sample(logits)
+    log_probs = sum(part.log_prob(column) for part, column in zip(parts, choices.T, strict=True))
+    expected = log_probs, sum(part.entropy().mean() for part in parts)
+    torch.testing.assert_close(head.log_prob_and_entropy(logits, choices), expected)
+    torch.testing.assert_close(
+        choices[:, 1].bincount() / 4000, parts[1].probs[0], atol=0.03, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([[2, 5]], start=[[1, -2]]),
+        spaces.MultiBinary(3),
+        spaces.Box(-0.1, 0.3, (2, 2), np.float64),
+        spaces.Box(np.float32([0, -np.inf]), np.float32([np.inf, np.inf])),
+        spaces.Box(0, 3, (2,), np.int32),
+        spaces.Box(-1, 1, ()),
+    ],
+    ids=str,
+)
+def test_actions_are_legal_and_reach_their_bounds(space):
+    head = head_for(space)
+    actions = head.actions(head.sample(5 * torch.randn(200, head.size)))
+    assert all(space.contains(np.asarray(action, space.dtype)) for action in actions)
+    assert (actions.min(0) < actions.max(0)).all()
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        assert np.array_equal([actions.min(0), actions.max(0)], [space.low, space.high])
