@@ -1,8 +1,10 @@
 """Makes an `Encoder` of whatever an env was given as one."""
 
+import contextlib
 import math
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -27,6 +29,25 @@ class CallableEncoder(Encoder):
             return frames.new_empty(0, self.steps, *frames.shape[1:])
         return torch.stack([_call(self.function, frame, self.steps) for frame in frames])
 
+    def decode(self, spikes: Any) -> torch.Tensor:
+        """By the function's own `decode`, of a batch or of one train; without one, the mean."""
+        trains, own = self._trains(spikes), getattr(self.function, "decode", None)
+        if not callable(own) or not len(trains):
+            return super().decode(trains)
+        shape = (len(trains), *trains.shape[2:])
+        # A batch of one goes first, because what it gives tells the two kinds apart.
+        for wanted, each in (((1, *shape[1:]), trains[:, None]), (shape[1:], trains)):
+            with contextlib.suppress(RuntimeError, ValueError, TypeError, IndexError):
+                frames = [torch.asarray(own(train.clone()), requires_grad=False) for train in each]
+                if frames[0].shape == wanted:
+                    return torch.stack(frames).reshape(shape).float()
+        warnings.warn(
+            f"The decode of {self.function!r} does not turn spikes {tuple(trains.shape[1:])} into "
+            f"a frame {shape[1:]}, so their mean over time is taken. Mend it to have it used.",
+            stacklevel=2,
+        )
+        return super().decode(trains)
+
 
 def _call(function: Callable[..., Any], frame: torch.Tensor, steps: int | None) -> torch.Tensor:
     """What `function` gives for `frame`, which must be `(T, *frame.shape)`."""
@@ -45,27 +66,44 @@ def _call(function: Callable[..., Any], frame: torch.Tensor, steps: int | None) 
     )
 
 
-def as_encoder(candidate: object, frame_shape: Sequence[int]) -> Encoder:
-    """`candidate` as an Encoder for frames of `frame_shape`.
-
-    A callable is called once, for T. Its steps last its `dt` in ms if it has one, and else 1 ms.
-    """
-    if candidate is None:
-        return NullEncoder()
-    if isinstance(candidate, Encoder):
-        return candidate
+def check_encoder(candidate: object) -> None:
+    """Refuse what is neither an Encoder, a function nor None."""
     if isinstance(candidate, type):
         name = candidate.__name__
         example = f"{name}()" if candidate is NullEncoder else f"{name}(time=100)"
         raise TypeError(f"encoder must be an instance, not the class {name}: write {example}.")
-    if not callable(candidate):
+    if candidate is not None and not callable(candidate):
         raise TypeError(
             "encoder must be an Encoder such as spikeenv.encoders.PoissonEncoder(time=100), a "
             f"function from a frame to (T, ...), or None; got {candidate!r}."
         )
+
+
+def as_encoder(candidate: Any, frame_shape: Sequence[int]) -> Encoder:
+    """`candidate` as an Encoder for frames of `frame_shape`.
+
+    A callable is called once, for T. Its steps last its `dt` in ms if it has one, and else 1 ms.
+    """
+    check_encoder(candidate)
+    if candidate is None:
+        return NullEncoder()
+    if isinstance(candidate, Encoder):
+        return candidate
     ramp = torch.linspace(1, 0, math.prod(frame_shape), dtype=torch.float32, device=CPU)
     with torch.random.fork_rng(devices=[]):
         steps = len(_call(candidate, ramp.view(tuple(frame_shape)), None))
     dt = getattr(candidate, "dt", None)
     dt = dt if isinstance(dt, float | int) and dt > 0 else 1.0
     return CallableEncoder(steps * dt, dt, function=candidate)
+
+
+def with_dt_in_ms(encoder: Encoder) -> Encoder:
+    """`encoder`, corrected if it calls one of Norse's, whose `dt` is in seconds.
+
+    An env keeps the uncorrected `dt`, since checkpoints and recordings are checked against it.
+    """
+    function = encoder.function if isinstance(encoder, CallableEncoder) else None
+    is_norse = any(kind.__module__.startswith("norse.") for kind in type(function).__mro__)
+    if not (is_norse and hasattr(function, "dt")):
+        return encoder
+    return replace(encoder, time=1000 * encoder.time, dt=1000 * encoder.dt)

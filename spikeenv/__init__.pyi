@@ -9,6 +9,8 @@ from . import stats as stats
 from . import temporal as temporal
 from . import testing as testing
 from . import training as training
+from ._analysis.agents.run import compare_agents as compare_agents
+from ._analysis.agents.table import AgentComparison as AgentComparison
 from ._analysis.compare.run import compare as compare
 from ._analysis.compare.table import Comparison as Comparison
 from ._analysis.diagnose import diagnose as diagnose

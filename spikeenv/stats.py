@@ -74,18 +74,19 @@ def first_spike_time(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Array:
     return np.where(fired.any(1), fired.argmax(1) * _step(dt), np.nan)
 
 
-def fano_factor(spikes: Any, layout: Layout) -> Array:
+def fano_factor(spikes: Any, layout: Layout, *, ddof: int = 1) -> Array:
     """Each neuron's count variance over its mean count, `(...)`; NaN if it never fires.
 
     The B trains are taken as trials: the same frame under different keys. A Poisson process gives
-    1, a coin with chance p each step gives 1 - p, and a deterministic code 0.
+    1, a coin with chance p each step gives 1 - p, and a deterministic code 0. The variance
+    divides by B - `ddof`: 1 is unbiased, and 0 gives Elephant's figure.
     """
     counts = spike_count(spikes, layout)
     if len(counts) < 2:
         raise ValueError(
             "A Fano factor needs two or more trials along B. Encode one frame with several keys."
         )
-    return fano_of_counts(counts)
+    return fano_of_counts(counts, _ddof(ddof))
 
 
 def intervals(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Array:
@@ -93,11 +94,12 @@ def intervals(spikes: Any, layout: Layout, *, dt: float = 1.0) -> Array:
     return _gaps(as_fired(spikes, layout))[1] * _step(dt)
 
 
-def interval_cv(spikes: Any, layout: Layout) -> Array:
+def interval_cv(spikes: Any, layout: Layout, *, ddof: int = 1) -> Array:
     """Each neuron's standard deviation of intervals over their mean, `(B, ...)`.
 
     A clock gives 0 and a coin with chance p gives sqrt(1 - p), though a window that holds few
-    spikes reads lower. It is NaN for a neuron with fewer than three spikes.
+    spikes reads lower. It is NaN for a neuron with fewer than three spikes. `ddof` is as for
+    `fano_factor`.
     """
     fired = as_fired(spikes, layout)
     neuron, gaps = _gaps(fired)
@@ -105,7 +107,7 @@ def interval_cv(spikes: Any, layout: Layout) -> Array:
         np.bincount(neuron, weights, fired[:, 0].size) for weights in (None, gaps, gaps**2)
     )
     with np.errstate(invalid="ignore", divide="ignore"):
-        variance = (squares - total**2 / count).clip(0) / (count - 1)
+        variance = (squares - total**2 / count).clip(0) / (count - _ddof(ddof))
         return np.where(count > 1, np.sqrt(variance) * count / total, np.nan).reshape(
             fired[:, 0].shape
         )
@@ -208,3 +210,9 @@ def _pair(frames: Any, estimates: Any) -> tuple[Array, Array]:
             f"{truth.shape} and {guess.shape}. Estimates come from encoder.decode(spikes)."
         )
     return truth.astype(np.float64), guess.astype(np.float64)
+
+
+def _ddof(ddof: int) -> int:
+    if whole_number("ddof", ddof) > 1:
+        raise ValueError(f"ddof must be 0 or 1, got {ddof}.")
+    return ddof

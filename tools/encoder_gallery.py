@@ -13,7 +13,7 @@ from PIL import Image
 
 import spikeenv
 from spikeenv import plot
-from spikeenv._analysis.compare.display import heading, row_name, written_figure
+from spikeenv._analysis.compare.blocks import heading, row_name, written_figure
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.temporal import FrameDifference
@@ -48,7 +48,7 @@ def draw_encoders() -> None:
 def markdown(table: spikeenv.Comparison, *columns: str) -> str:
     lines = [["", *map(heading, columns)], ["---", *["---:"] * len(columns)]]
     for row in table:
-        figures = ("".join(written_figure(row[c], row[f"{c}_sd"])) for c in columns)
+        figures = ("".join(written_figure(row, c)) for c in columns)
         lines.append([row_name(row), *figures])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

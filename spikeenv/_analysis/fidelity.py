@@ -33,15 +33,17 @@ class Fidelity(NamedTuple):
     step_weights: Array
 
 
-def r2_input(encoder: Encoder, frames: Array, *, signal: Array | None = None, seed: int = 0) -> float:
+def r2_input(
+    encoder: Encoder, frames: Array, *, signal: Array | None = None, seed: int = 0
+) -> float:
     """The share of the variance of `signal`, by default `frames`, that the spikes carry."""
     return fidelity(encoder, frames, signal=signal, seed=seed).r2[0]
 
 
-def lines_up(frames: Array, signal: Array) -> bool:
-    """Whether each frame is one or more blocks, such as ON and OFF, in the layout of the signal."""
-    rest = signal.shape[2:]
-    return frames.shape[frames.ndim - len(rest) :] == rest and not frames[0].size % signal[0].size
+def lines_up(frame: tuple[int, ...], signal: tuple[int, ...]) -> bool:
+    """Whether a frame's shape is one or more blocks, such as ON and OFF, of the signal's shape."""
+    rest = signal[1:]
+    return frame[len(frame) - len(rest) :] == rest and not math.prod(frame) % math.prod(signal)
 
 
 def fidelity(
@@ -67,7 +69,7 @@ def fidelity(
     bins = np.arange(0, encoder.steps, steps_a_bin)
     most = max(_FITTED_VALUES // (len(frames) * len(bins) * max(blocks, 1)), _FEWEST_ELEMENTS)
     elements = _varying(signal.reshape(len(signal), -1), most)
-    if not len(elements) or not lines_up(frames, signal):
+    if not len(elements) or not lines_up(frames.shape[1:], signal.shape[1:]):
         return Fidelity([math.nan] * (1 + len(noises)), np.ones(encoder.steps))
     neurons = (elements[:, None] + signal[0].size * np.arange(blocks)).ravel()
     targets, fits = signal.reshape(len(signal), -1)[:, elements], []
@@ -87,7 +89,7 @@ def _varying(values: Array, most: int) -> Array:
     if len(columns) <= most:
         return columns
     ranked = columns[values.var(0)[columns].argsort(kind="stable")]
-    return ranked[(2 * np.arange(most) + 1) * len(ranked) // (2 * most)]
+    return ranked.take((2 * np.arange(most) + 1) * len(ranked) // (2 * most))
 
 
 def _binned_trains(
@@ -100,14 +102,15 @@ def _binned_trains(
         *keys, noise_seed = random.integers(2**63, size=len(some) + 1).tolist()
         spikes = encoder.encode(some, keys, dtype=torch.float32 if encoder.analog else torch.bool)
         sent = spikes.numpy().reshape(len(some), encoder.steps, -1).take(neurons, 2)
-        versions = [v.astype(np.float32) for v in (sent, *(n(sent, noise_seed) for n in noises))]
+        sent = sent.astype(np.float32)
+        versions = [sent, *(noise(sent, noise_seed) for noise in noises)]
         is_binned = len(bins) < encoder.steps
         chunks.append([np.add.reduceat(v, bins, 1) for v in versions] if is_binned else versions)
     return [np.concatenate(version) for version in zip(*chunks, strict=True)]
 
 
 def _sums_since(first: Array | None, inputs: Array) -> Array:
-    starts = [] if first is None else np.flatnonzero(first[: len(inputs)])
+    starts = np.flatnonzero([] if first is None else first[: len(inputs)])
     return np.concatenate([episode.cumsum(0) for episode in np.split(inputs, starts)])
 
 

@@ -1,5 +1,6 @@
 """How well a linear read-out recovers labels in episodes that it has not seen."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,27 @@ def linear_probe(features: Any, labels: Any, episode_ids: Any) -> Array:
     those neighbours pick the penalty. Features are centred, not scaled, and predictions stay within
     the range of the fitted labels. Rows with a NaN label are left out; a constant label gives NaN.
     """
+    return r2_from(*held_out_errors(features, labels, episode_ids))
+
+
+def r2_from(missed: Array, spread: Array) -> Array:
+    """The R² `(K,)`, from what `held_out_errors` gives."""
+    r2: Array = 1 - missed.sum(0) / spread.sum(0)
+    return r2
+
+
+def standard_error(missed: Array, spread: Array) -> float:
+    """That of the labels' mean R², by the jackknife over episodes."""
+    varies = ~np.isnan(spread[0])
+    missed, spread = missed[:, varies], spread[:, varies]
+    if not varies.any():
+        return math.nan
+    without_each = ((missed.sum(0) - missed) / (spread.sum(0) - spread)).mean(1)
+    return math.sqrt((len(missed) - 1) * without_each.var())
+
+
+def held_out_errors(features: Any, labels: Any, episode_ids: Any) -> tuple[Array, Array]:
+    """Each episode's squared errors, `(E, K)`: of the probe, and of the labels' means."""
     inputs, targets = as_numbers("features", features), as_numbers("labels", labels)
     groups = np.asarray(on_host(episode_ids))
     if groups.ndim != 1 or not inputs.shape[:1] == targets.shape[:1] == groups.shape:
@@ -60,9 +82,11 @@ def linear_probe(features: Any, labels: Any, episode_ids: Any) -> Array:
         best = (errors <= _NEARLY * errors.min(0)).argmax(0)
         guesses = (before[:, fold == k] + after[:, fold == k]) / 2
         predicted[fold == k] = np.take_along_axis(guesses, best[None, None], 0)[0]
-    missed = np.square(predicted - targets).mean(0)
-    r2: Array = 1 - missed / np.where(np.ptp(targets, axis=0) > 0, targets.var(0), np.nan)
-    return r2
+    means = np.where(np.ptp(targets, axis=0) > 0, targets.mean(0), np.nan)
+    missed, spread = np.zeros((2, len(names), targets.shape[1]))
+    np.add.at(missed, episode, np.square(predicted - targets))
+    np.add.at(spread, episode, np.square(means - targets))
+    return missed, spread
 
 
 def _ridge_path(inputs: Array, targets: Array, fit: Array) -> Array:

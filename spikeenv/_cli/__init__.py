@@ -12,6 +12,7 @@ COMMANDS = {
     "games": "list the Atari games and the presets",
     "preview": "draw every stage of a preprocessing pipeline",
     "compare": "compare encoders on the same frames",
+    "compare-agents": "train agents with each encoder, and compare their scores",
     "record": "write games to an HDF5 recording",
     "train": "train a spiking agent by PPO, and score it",
 }
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if words[:1] == [name]:  # the other commands' imports would cost seconds
-            module = importlib.import_module(f"spikeenv._cli.{name}")
+            module = importlib.import_module(f"spikeenv._cli.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args(words)

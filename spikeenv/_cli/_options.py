@@ -4,6 +4,7 @@ import argparse
 import io
 import itertools
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 
 from spikeenv._analysis.fit import fit_stages
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
-from spikeenv.encoders import Encoder
+from spikeenv.encoders import Encoder, PoissonEncoder
 from spikeenv.encoders._arguments import one_of, whole_number
 from spikeenv.preprocess import Rescale
 
@@ -51,6 +52,30 @@ def add_env_options(
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
 
 
+def add_noise_options(parser: argparse.ArgumentParser) -> None:
+    """The flags for the noise that spikes are tried under."""
+    add, default = parser.add_argument, " (default %(default)s)"
+    add("--drop", type=float, default=0.2, metavar="P", help="chance to lose a spike" + default)
+    add("--jitter", type=float, default=2.0, metavar="MS", help="sd of spike times" + default)
+
+
+def number(text: str) -> float:
+    """A number, also as 1e6 or 1,000,000."""
+    return float(re.sub(r",(?=\d{3}(,|$))", "", text))
+
+
+def count(text: str) -> int:
+    """A `number` that is whole."""
+    if not number(text).is_integer():
+        raise ValueError(text)
+    return int(number(text))
+
+
+def words_in(given: list[str] | None) -> list[str]:
+    """Words that came apart or joined by commas."""
+    return " ".join(given or ()).replace(",", " ").split()
+
+
 def history_options(history: int, delta: int) -> dict[str, Any]:
     """The env options that --history and --delta stand for."""
     if whole_number("--history", history):
@@ -72,6 +97,12 @@ def named_encoder(word: str, time: float) -> Encoder:
     """The built-in encoder that `word` names: rankorder, rank-order or RankOrderEncoder."""
     plain = word.lower().replace("-", "").replace("_", "").removesuffix("encoder")
     return _BY_WORD[one_of("The encoder", plain, _BY_WORD)](time)
+
+
+def agent_encoder(word: str, time: float) -> Encoder:
+    """`named_encoder` for an agent's few time steps, in which 100 Hz would hardly fire."""
+    encoder = named_encoder(word, time)
+    return PoissonEncoder(time, max_rate=500) if isinstance(encoder, PoissonEncoder) else encoder
 
 
 def typed_path(text: str) -> Path:

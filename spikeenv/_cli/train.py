@@ -4,7 +4,13 @@ import argparse
 import os
 import re
 
-from spikeenv._cli._options import history_options, named_encoder, named_preprocess, typed_path
+from spikeenv._cli._options import (
+    agent_encoder,
+    count,
+    history_options,
+    named_preprocess,
+    typed_path,
+)
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders._arguments import whole_number
 from spikeenv.training import train
@@ -33,16 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-gif", action="store_true", help="do not draw the agent at play")
 
 
-def count(text: str) -> int:
-    """A whole number, also as 1e6 or 1,000,000."""
-    number = float(re.sub(r",(?=\d{3}(,|$))", "", text))
-    if not number.is_integer():
-        raise ValueError(text)
-    return int(number)
-
-
 def run(arguments: argparse.Namespace) -> None:
-    encoder = named_encoder(arguments.encoder, arguments.time)
+    encoder = agent_encoder(arguments.encoder, arguments.time)
     options = history_options(arguments.history, arguments.delta)
     if arguments.preprocess is not None:
         options["preprocess"] = named_preprocess(

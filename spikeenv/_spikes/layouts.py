@@ -83,7 +83,7 @@ def as_fired(spikes: Any, layout: Layout) -> Array:
     return fired
 
 
-def fano_of_counts(counts: Array) -> Array:
+def fano_of_counts(counts: Array, ddof: int = 1) -> Array:
     """Each neuron's variance over its mean, `(...)`, of spike counts `(trials, ...)`."""
     with np.errstate(invalid="ignore"):
-        return np.asarray(counts.var(0, ddof=1) / counts.mean(0))
+        return np.asarray(counts.var(0, ddof=ddof) / counts.mean(0))

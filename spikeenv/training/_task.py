@@ -24,8 +24,8 @@ from spikeenv.training._network import Inputs
 from spikeenv.training._settings import TRAINING_SEEDS
 
 _TEMPORAL_OPTIONS = ("history_length", "temporal")
-_ENV_OPTIONS = ("preprocess", *_TEMPORAL_OPTIONS, "delta", "episode", "clip_rewards", "env_kwargs")
-_BATCH_OPTIONS = ("parallel", "timeout", "start_method")
+ENV_OPTIONS = ("preprocess", *_TEMPORAL_OPTIONS, "delta", "episode", "clip_rewards", "env_kwargs")
+BATCH_OPTIONS = ("parallel", "timeout", "start_method")
 _MOST_INPUTS = 50_000  # each has a synapse on every neuron of the first layer
 
 
@@ -39,8 +39,8 @@ class Task:
     def __init__(self, source: Any, options: Mapping[str, Any], progress: bool) -> None:
         _check_arguments(source, options)
         self._source = source
-        self._batch_options = {k: v for k, v in options.items() if k in _BATCH_OPTIONS}
-        self.env_options = {k: v for k, v in options.items() if k in _ENV_OPTIONS}
+        self._batch_options = {k: v for k, v in options.items() if k in BATCH_OPTIONS}
+        self.env_options = {k: v for k, v in options.items() if k in ENV_OPTIONS}
         unscaled: list[tuple[Any, ...]] = []
         with contextlib.closing(self._bare_env()) as bare:
             self.name = bare.spec.id if bare.spec else type(bare.unwrapped).__name__
@@ -119,7 +119,7 @@ def _check_arguments(source: object, options: Mapping[str, Any]) -> None:
         raise TypeError(
             f"train plays many envs, so it needs an id, or a function that makes one; got {source}."
         )
-    known = (*_ENV_OPTIONS, *_BATCH_OPTIONS)
+    known = (*ENV_OPTIONS, *BATCH_OPTIONS)
     for name in options.keys() - known:
         raise TypeError(
             f"train has no argument {name!r}.{did_you_mean(name, known)} Of an env's options it "

@@ -1,9 +1,8 @@
 """`train`: from an env to a trained spiking agent."""
 
-import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 
 from spikeenv._core.aliases import Info
 from spikeenv._core.describe import describe, differences
+from spikeenv._core.threads import one_torch_thread
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv._envs.policies import seeded_globals
 from spikeenv.encoders._arguments import flag, one_of, whole_number
@@ -66,7 +66,7 @@ def train(
     path = None if folder is None else Path(folder).expanduser()
     _report.check_folder(path, resume)
     began = time.process_time()
-    with _one_thread(), seeded_globals(seed), torch.enable_grad():
+    with one_torch_thread(), seeded_globals(seed), torch.enable_grad():
         task = Task(env, options, progress)
         settings, head = settings_for(task.action_space), head_for(task.action_space)
         inputs, encoder = task.inputs_for(encoder, fields, settings.field_sigma)
@@ -144,14 +144,3 @@ class _Notes:
                 "same ones, or choose another folder."
             )
         self._began -= state["cpu_seconds"]
-
-
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """More are no faster on networks this small, and results would depend on their number."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -1,17 +1,22 @@
 """Arrays as the source of a comparison: ready frames, or raw observations to be preprocessed."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from spikeenv._analysis.compare.sample import Changes, signal_shape
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import FrameSpace, dtype_space
+from spikeenv._envs.rollout import frames_of
 from spikeenv._envs.single import GymEnvironment
+from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.stored import process
 from spikeenv._spikes.layouts import as_numbers
+from spikeenv.preprocess import Rescale
 
 _FOR_STORED = ("preprocess", "history_length", "delta", "temporal")
 
@@ -33,10 +38,21 @@ class _Stored(gymnasium.Env[Any, Any]):
             )
 
 
-def frames_from(source: Any, options: Mapping[str, Any], episode_ids: Any) -> Array:
-    """The frames `(N, ...)` that an env with these `options` would make of an array.
+class Processed(NamedTuple):
+    """An array's frames `(N, ...)`, and what a `Source` and a `Sample` say of them."""
 
-    With no options, what is laid out as frames already is taken as it is.
+    frames: Array
+    changes: Changes | None = None
+    hides_signal: bool = False
+
+
+def frames_from(
+    source: Any, options: Mapping[str, Any], episode_ids: Any, needs_unit: bool
+) -> Processed:
+    """The frames that an env with these `options` would make of an array.
+
+    With no options, what is laid out as frames already is taken as it is, but for signed values
+    where [0, 1] is needed.
     """
     if not isinstance(source, list | tuple) and not hasattr(source, "shape"):
         raise TypeError(
@@ -51,11 +67,19 @@ def frames_from(source: Any, options: Mapping[str, Any], episode_ids: Any) -> Ar
         raise ValueError(f"{name} applies to an env that is played, and not to an array.")
     has_colours_last = array.ndim == 4 and array.shape[-1] in (1, 3) and array.shape[1] > 4
     if not (options or has_colours_last or array.ndim == 1):
-        return array
-    array, first = array[:, None] if array.ndim == 1 else array, None
-    if episode_ids is not None:
-        episodes = np.asarray(on_host(episode_ids))
-        if episodes.shape != (len(array),):
-            raise ValueError(f"episode_ids must have shape ({len(array)},), got {episodes.shape}.")
-        first = np.r_[True, episodes[1:] != episodes[:-1]]
-    return GymEnvironment(_Stored(array), **options).process(array, first=first)
+        if not (needs_unit and array.min() < 0):
+            return Processed(array)
+        options = {"preprocess": Rescale()}
+    array = array[:, None] if array.ndim == 1 else array
+    episodes = np.zeros(len(array)) if episode_ids is None else np.asarray(on_host(episode_ids))
+    if episodes.shape != (len(array),):
+        raise ValueError(f"episode_ids must have shape ({len(array)},), got {episodes.shape}.")
+    env, first = (
+        GymEnvironment(_Stored(array), **options),
+        np.r_[True, episodes[1:] != episodes[:-1]],
+    )
+    frames = env.process(array, first=first)
+    if signal_shape(env) is None:
+        return Processed(frames, hides_signal=frames_of(env).temporal is not None)
+    signal = process(frames_of(env).pipeline, FrameOptions(), array, None)
+    return Processed(frames, Changes(frames, signal, first))

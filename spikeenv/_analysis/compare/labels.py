@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array, Info
-from spikeenv._envs.rollout import SpikingEnv
+from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._spikes.layouts import as_numbers
 
 Labeller: TypeAlias = Callable[[Any, Info], Any]
@@ -33,6 +34,20 @@ def built_in_labeller(env: SpikingEnv) -> Labeller | None:
         return {name: float(ram[place]) if in_play else np.nan for name, place in addresses.items()}
 
     return positions
+
+
+def observed_vector(env: SpikingEnv) -> Labeller | None:
+    """A labeller that gives the raw observation, if that is a vector."""
+    observed = frames_of(env)
+    space = observed.pipeline.context.space
+    if observed.pipeline.source or not isinstance(space, Box) or len(space.shape) != 1:
+        return None
+
+    def observation(env: Any, info: Info) -> Array:
+        values = as_numbers("The observation", observed.reading)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    return observation
 
 
 def named_columns(labels: Any, count: int) -> dict[str, Array]:

@@ -3,15 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from time import perf_counter
 
 import numpy as np
 import torch
 
 from spikeenv import stats
-from spikeenv._analysis.compare.sources import Sample
+from spikeenv._analysis import probe
+from spikeenv._analysis.compare.sample import Sample
+from spikeenv._analysis.fidelity import Noise, fidelity
 from spikeenv._core.aliases import Array
+from spikeenv._core.threads import one_torch_thread
+from spikeenv._envs.policies import seeded_globals
 from spikeenv._spikes.layouts import fano_of_counts
 from spikeenv.encoders import Encoder
 
@@ -22,18 +25,7 @@ _TIMED_FRAMES = 30
 _PROBE_CELLS = 400
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The work comes in small pieces, for which threads on a busy machine cost fivefold."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@_one_thread()
+@one_torch_thread()
 def measure(
     encoder: Encoder, sample: Sample, seed: int, span: float, drop: float, jitter: float
 ) -> dict[str, float]:
@@ -45,14 +37,42 @@ def measure(
     part = random.permutation(len(frames))[
         : max(_STUDIED_VALUES // frames[0].size, _FEWEST_STUDIED)
     ]
-    activity, features = _read_all(encoder, frames, keys, bool(sample.labels))
+    noises = _noises(drop, jitter, encoder.dt)
+    with seeded_globals(seed):  # a plain callable gets no key
+        recovered, step_weights = _recovered(encoder, sample, noises, seed)
+        activity, features = _read_all(encoder, frames, keys, step_weights)
+        return {
+            **recovered,
+            **activity,
+            "fano": _fano(encoder, frames[part[:_FANO_FRAMES]], random),
+            **_study(encoder, frames[part], keys[part], random, span, noises),
+            "encode_us": _microseconds(encoder, frames[part], keys[part]),
+            **_probe(features, sample),
+        }
+
+
+def _noises(drop: float, jitter: float, dt: float) -> dict[str, Noise]:
+    """Each by the ending of its columns."""
     return {
-        **activity,
-        "fano": _fano(encoder, frames[part[:_FANO_FRAMES]], random),
-        **_study(encoder, frames[part], keys[part], random, span, drop, jitter),
-        "encode_us": _microseconds(encoder, frames[part], keys[part]),
-        **_probe(features, sample),
+        "_dropped": lambda spikes, seed: stats.drop_spikes(spikes, "BT", drop, seed=seed),
+        "_jittered": lambda spikes, seed: stats.jitter_spikes(
+            spikes, "BT", jitter, dt=dt, seed=seed, merge=False
+        ),
     }
+
+
+def _recovered(
+    encoder: Encoder, sample: Sample, noises: dict[str, Noise], seed: int
+) -> tuple[dict[str, float], Array | None]:
+    """The `r2_input` columns and, for the probe, the weights by which time steps tell a frame."""
+    frames, signal, first = sample.changes or (sample.frames, None, None)
+    r2, weights = fidelity(
+        encoder, frames, signal=signal, first=first, noises=[*noises.values()], seed=seed
+    )
+    if sample.labels and sample.changes:
+        weights = fidelity(encoder, sample.frames, seed=seed).step_weights
+    columns = {f"r2_input{end}": figure for end, figure in zip(["", *noises], r2, strict=True)}
+    return columns, weights if sample.labels else None
 
 
 def _chunks(encoder: Encoder, frames: Array, keys: Array) -> Iterator[tuple[Array, Array]]:
@@ -64,21 +84,22 @@ def _chunks(encoder: Encoder, frames: Array, keys: Array) -> Iterator[tuple[Arra
 
 
 def _read_all(
-    encoder: Encoder, frames: Array, keys: Array, for_probe: bool
+    encoder: Encoder, frames: Array, keys: Array, step_weights: Array | None
 ) -> tuple[dict[str, float], Array]:
     """The activity over all frames, and the probe's features `(N, 2, cells)`.
 
-    Those are each cell's spike count, and its count with earlier spikes weighing more.
+    Those are each cell's spike count, and its sum under `step_weights`, if there are any.
     """
     steps, neurons = encoder.steps, frames[0].size
-    weights = torch.from_numpy(np.array([np.ones(steps), np.linspace(1, 0, steps)], np.float32))
+    readings = [np.ones(steps)] if step_weights is None else [np.ones(steps), step_weights]
+    weights = torch.from_numpy(np.array(readings, np.float32))
     spike_total, active_total, features = 0.0, 0, []
     for some, spikes in _chunks(encoder, frames, keys):
         sums = (weights @ torch.from_numpy(spikes).view(len(some), steps, neurons)).numpy()
         counts = stats.spike_count(spikes != 0, "BT") if encoder.analog else sums[:, 0]
         spike_total += float(counts.sum(dtype=np.float64))
         active_total += int(np.count_nonzero(counts != 0))
-        if for_probe:
+        if step_weights is not None:
             features.append(_pooled(sums.reshape(len(some), 2, *frames.shape[1:])))
     spikes_a_frame = spike_total / len(frames)
     activity = {
@@ -106,10 +127,20 @@ def _probe(features: Array, sample: Sample) -> dict[str, float]:
     if not sample.labels:
         return {}
     labels = np.stack(list(sample.labels.values()), 1)
-    counts = stats.linear_probe(features[:, 0], labels, sample.episode_ids)
-    both = stats.linear_probe(features, labels, sample.episode_ids)
-    each = {f"r2({name})": float(r2) for name, r2 in zip(sample.labels, both, strict=True)}
-    return {"r2_counts": _mean(counts), "r2": _mean(both), **(each if len(each) > 1 else {})}
+    counts, timed = (
+        np.array(probe.held_out_errors(features[:, reading], labels, sample.episode_ids))
+        for reading in (0, 1)
+    )
+    # The weights serve the frame, and a label may lie in what they pass over.
+    best = np.where(probe.r2_from(*counts) > probe.r2_from(*timed), counts, timed)
+    r2 = probe.r2_from(*best)
+    each = {f"r2({name})": float(figure) for name, figure in zip(sample.labels, r2, strict=True)}
+    return {
+        "r2_counts": _mean(probe.r2_from(*counts)),
+        "r2": _mean(r2),
+        "r2_se": probe.standard_error(*best),
+        **(each if len(each) > 1 else {}),
+    }
 
 
 def _fano(encoder: Encoder, frames: Array, random: np.random.Generator) -> float:
@@ -128,8 +159,7 @@ def _study(
     keys: Array,
     random: np.random.Generator,
     span: float,
-    drop: float,
-    jitter: float,
+    noises: dict[str, Noise],
 ) -> dict[str, float]:
     """The timing of the spikes, and the fidelity of what they decode to."""
     found: defaultdict[str, list[Array]] = defaultdict(list)
@@ -137,11 +167,8 @@ def _study(
         fired, seed, dt = spikes != 0, int(random.integers(2**63)), encoder.dt
         found["cv"].append(stats.interval_cv(fired, "BT"))
         found["first_spike"].append(stats.first_spike_time(fired, "BT", dt=dt))
-        for suffix, trains in {
-            "": spikes,
-            "_dropped": stats.drop_spikes(spikes, "BT", drop, seed=seed),
-            "_jittered": stats.jitter_spikes(spikes, "BT", jitter, dt=dt, seed=seed, merge=False),
-        }.items():
+        spoilt = {suffix: noise(spikes, seed) for suffix, noise in noises.items()}
+        for suffix, trains in {"": spikes, **spoilt}.items():
             estimates = encoder.decode(torch.from_numpy(trains))
             found[f"rmse{suffix}"].append(stats.reconstruction_error(some, estimates))
             found[f"ssim{suffix}"].append(stats.ssim(some, estimates, data_range=span))

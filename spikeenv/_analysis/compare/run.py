@@ -1,26 +1,31 @@
 """`spikeenv.compare`."""
 
+import itertools
 import math
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from spikeenv._analysis.arguments import by_name, encoder_name, seed_list
+from spikeenv._analysis.compare.budget import Spending, budget_list
 from spikeenv._analysis.compare.measure import measure
-from spikeenv._analysis.compare.sources import Sample, Source, open_sources
-from spikeenv._analysis.compare.table import Comparison
+from spikeenv._analysis.compare.sample import Sample
+from spikeenv._analysis.compare.sources import Source, open_sources
+from spikeenv._analysis.compare.table import BudgetComparison, Comparison
 from spikeenv._analysis.probe import FEWEST_EPISODES
+from spikeenv._analysis.table_text import printable
 from spikeenv._core.describe import describe
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._arguments import flag, real_number, whole_number
-from spikeenv.encoders._callable import as_encoder
+from spikeenv.encoders._callable import as_encoder, with_dt_in_ms
 
 DEFAULT_TIME, DEFAULT_STEPS = 32, 1200
 
@@ -35,6 +40,7 @@ def compare(
     labels: Any = None,
     episode_ids: Any = None,
     policy: Policy | None = None,
+    budget: float | Iterable[float] | None = None,
     drop: float = 0.2,
     jitter: float = 2.0,
     progress: bool = False,
@@ -53,45 +59,82 @@ def compare(
         seeds: How many, counting from 0, or a list of them. Each has its own frames and keys.
         labels: What the linear probe reads. With an env, a function from `(env, info)` to numbers
             or a dict of them. With stored frames, `(N,)`, `(N, K)` or a dict of those. NaN marks a
-            frame with no label. None takes those built in for Pong and Breakout; False, none.
+            frame with no label. None takes those built in for Pong and Breakout, or a vector
+            env's observation; False, none.
         episode_ids: With an array of frames and labels, the episode of each frame, `(N,)`.
         policy: With an env that gives spikes, a function from them to an action, which also gets
             `info` if it has a parameter of that name. None plays at random.
+        budget: A mean number of spikes a frame, or a list of them. Each encoder is set to spend
+            that many, and has a row for each.
         drop: The chance that a spike is lost, for the `_dropped` columns.
         jitter: The deviation in ms by which spikes move, for the `_jittered` columns.
         progress: Show a progress bar.
         options: With an id or a plain env, those of `GymEnvironment` that make frames, such as
             `preprocess`, `history_length`, `temporal` and `episode`. Arrays take the first three.
     """
-    steps, seed_list = whole_number("steps", steps, 1), _seeds(seeds)
+    steps, seeds = whole_number("steps", steps, 1), seed_list(seeds)
     drop = real_number("drop", drop, minimum=0, maximum=1)
     jitter, progress = real_number("jitter", jitter, minimum=0), flag("progress", progress)
-    policy, candidates, runs = checked_policy(policy), _by_name(encoders), []
+    budgets, policy = [] if budget is None else budget_list(budget), checked_policy(policy)
+    encoders = default_encoders(DEFAULT_TIME) if encoders is None else encoders
+    candidates, runs = by_name("encoders", encoders, encoder_name), []
+    needs_unit = any(isinstance(e, Encoder) and not e.any_range for e in candidates.values())
     with ExitStack() as stack:
         sources = open_sources(
-            stack, env_or_frames, pipelines, options, policy, labels, episode_ids
+            stack, env_or_frames, pipelines, options, policy, labels, episode_ids, needs_unit
         )
         ready = {name: _ready(candidates, name, source) for name, source in sources.items()}
-        total = len(sources) * len(seed_list) * len(candidates)
+        total = len(sources) * len(seeds) * len(candidates) * (len(budgets) or 1)
         bar = stack.enter_context(tqdm(total=total, unit="run", leave=False, disable=not progress))
         for pipeline, source in sources.items():
-            for seed in seed_list:
-                sample = _fit_to_probe(source.sample(steps, seed), asked=labels is not None)
+            samples: Iterable[Sample] = map(partial(source.sample, steps), seeds)
+            samples = list(samples) if budgets else samples  # one setting serves all seeds
+            entries = _entries(ready[pipeline], samples, budgets)
+            for seed, drawn in zip(seeds, samples, strict=True):
+                sample = _fit_to_probe(drawn, asked=labels is not None)
                 span = source.bounds[1] - source.bounds[0]
                 span = span if math.isfinite(span) else float(np.ptp(sample.frames))
-                for name, encoder in ready[pipeline].items():
+                for encoder, rows in entries:
                     figures = measure(encoder, sample, seed, span or 1, drop, jitter)
-                    runs.append({"pipeline": pipeline, "encoder": name, "seed": seed, **figures})
-                    bar.update()
+                    runs += [{"pipeline": pipeline, **row, "seed": seed, **figures} for row in rows]
+                    bar.update(len(rows))
     settings = {
         "source": source.name,
         "steps": len(sample.frames),
-        "seeds": seed_list,
+        "seeds": seeds,
         "drop": drop,
         "jitter": jitter,
         "encoders": {name: describe(encoder) for name, encoder in candidates.items()},
+        "notes": _notes(sources, sample),
     }
-    return Comparison(runs, settings)
+    return (BudgetComparison if budgets else Comparison)(runs, settings)
+
+
+def _entries(
+    encoders: Mapping[str, Encoder], samples: Iterable[Sample], budgets: list[float]
+) -> list[tuple[Encoder, list[dict[str, Any]]]]:
+    """Each encoder to measure, and the names of its rows: budgets may share a setting."""
+    if not budgets:
+        return [(encoder, [{"encoder": name}]) for name, encoder in encoders.items()]
+    spending = Spending([sample.frames for sample in samples])
+    entries: dict[tuple[str, str], tuple[Encoder, list[dict[str, Any]]]] = {}
+    for (name, encoder), budget in itertools.product(encoders.items(), budgets):
+        tuned, setting = spending.tuned(encoder, budget)
+        _, rows = entries.setdefault((name, setting), (tuned, []))
+        rows.append({"encoder": name, "budget": budget, "setting": setting})
+    return list(entries.values())
+
+
+def _notes(sources: Mapping[str, Source], last: Sample) -> dict[str, list[str]]:
+    """What a reader must know of some columns."""
+    hidden = [
+        f"{printable(name or source.name)}: R² is of the changes. Their signal is not at hand."
+        for name, source in sources.items()
+        if source.hides_signal
+    ]
+    size = f"The probe had {last.labelled.sum():,} labelled frames on the last seed."
+    probed = [f"{size} Its R² depends on that number."] if last.labels else []
+    return {"r2_input": hidden, "r2": probed}
 
 
 def _fit_to_probe(sample: Sample, asked: bool) -> Sample:
@@ -108,59 +151,17 @@ def _fit_to_probe(sample: Sample, asked: bool) -> Sample:
     return replace(sample, labels={})
 
 
-def _seeds(seeds: Any) -> list[int]:
-    if not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0:
-        return list(range(whole_number("seeds", seeds, 1)))
-    listed = [whole_number("Each of seeds", seed) for seed in seeds]
-    if not listed or len(set(listed)) < len(listed):
-        raise ValueError(f"seeds must list one or more seeds, each once, got {listed}.")
-    return listed
-
-
-def _by_name(encoders: Any) -> dict[str, Any]:
-    if encoders is None:
-        return default_encoders(DEFAULT_TIME)
-    if isinstance(encoders, Mapping):
-        names, listed = [str(name) for name in encoders], list(encoders.values())
-    else:
-        several = isinstance(encoders, Iterable) and not (
-            isinstance(encoders, str) or callable(encoders)
-        )
-        listed = list(encoders) if several else [encoders]
-        names = [_name(encoder, listed) for encoder in listed]
-    if not listed:
-        raise ValueError("encoders is empty. Give one or more, or None for the built-in ones.")
-    seen: Counter[str] = Counter()
-    named = {}
-    for name, encoder in zip(names, listed, strict=True):
-        seen[name] += 1
-        named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = encoder
-    return named
-
-
 def default_encoders(time: float) -> dict[str, Encoder]:
     """The built-in encoders that spike."""
     family = {name: kind(time) for name, kind in ENCODERS_BY_NAME.items()}
     return {name: encoder for name, encoder in family.items() if not encoder.analog}
 
 
-def _name(encoder: Any, among: list[Any]) -> str:
-    """The class's short name, with the settings in which it differs from others of its class."""
-    kind = type(encoder)
-    if not isinstance(encoder, Encoder):
-        return "Null" if encoder is None else str(getattr(encoder, "__name__", kind.__name__))
-    mine, others = describe(encoder), [describe(other) for other in among if type(other) is kind]
-    settings = [
-        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-        for key, value in mine.items()
-        if any(other[key] != value for other in others)
-    ]
-    return " ".join([kind.__name__.removesuffix("Encoder") or kind.__name__, *settings])
-
-
 def _ready(candidates: Mapping[str, Any], pipeline: str, source: Source) -> dict[str, Encoder]:
     """The candidates as encoders, refused now if they could not take the source's frames."""
-    encoders = {name: as_encoder(given, source.shape) for name, given in candidates.items()}
+    encoders = {
+        name: with_dt_in_ms(as_encoder(given, source.shape)) for name, given in candidates.items()
+    }
     low, high = source.bounds
     for name, encoder in encoders.items():
         if not encoder.any_range and (low < 0 or high > 1):

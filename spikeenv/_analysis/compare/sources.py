@@ -4,14 +4,19 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 
-from spikeenv._analysis.compare.arrays import frames_from
-from spikeenv._analysis.compare.labels import built_in_labeller, named_columns, stacked
+from spikeenv._analysis.compare.arrays import Processed, frames_from
+from spikeenv._analysis.compare.labels import (
+    built_in_labeller,
+    named_columns,
+    observed_vector,
+    stacked,
+)
+from spikeenv._analysis.compare.sample import Changes, Sample, signal_shape
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import value_range
@@ -24,28 +29,19 @@ from spikeenv.encoders._arguments import did_you_mean, is_list
 from spikeenv.encoders._limits import check_size
 
 # Long games are cut short to give the probe ten episodes, but not before play has got going.
-_PROBE_EPISODES, _SHORTEST_CUT = 10, 50
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The frames `(N, ...)` that all encoders get, with each one's episode and labels `(N,)`."""
-
-    frames: Array
-    episode_ids: Array
-    labels: dict[str, Array]
-
-    @property
-    def labelled_episodes(self) -> int:
-        """The number of episodes with a frame whose labels are all known."""
-        known = ~np.isnan(list(self.labels.values())).any(0)
-        return len(np.unique(self.episode_ids[known])) if self.labels else 0
+_PROBE_EPISODES, _SHORTEST_CUT, _SHORTEST_STRETCH = 10, 50, 10
 
 
 class Source(Protocol):
-    """The frames of one pipeline. `bounds` is the range that they lie in."""
+    """The frames of one pipeline.
+
+    Attributes:
+        bounds: The range that they lie in.
+        hides_signal: Whether they come from a temporal stage whose input cannot be set beside them.
+    """
 
     name: str
+    hides_signal: bool
     shape: tuple[int, ...]
     bounds: tuple[float, float]
 
@@ -63,6 +59,9 @@ class Played:
             )
         self._env, self._policy = env, policy
         self._labeller = built_in_labeller(env) if labels is None else labels
+        self._observed = None if self._labeller or labels is False else observed_vector(env)
+        self._signal_shape = signal_shape(env)
+        self.hides_signal = frames_of(env).temporal is not None and self._signal_shape is None
         self.name, self.shape = str(frames_of(env).config["env"]), env.frame_space.shape
         low, high = value_range(env.frame_space)
         self.bounds = low * env.codec.max_prob, high * env.codec.max_prob
@@ -70,19 +69,29 @@ class Played:
     def sample(self, count: int, seed: int) -> Sample:
         frames, first, answers = _room_for(count, self.shape), np.empty(count, bool), []
         longest = max(math.ceil(count / _PROBE_EPISODES), _SHORTEST_CUT) if self._labeller else None
+        labeller = self._labeller or self._observed
+        signal = None if self._signal_shape is None else _room_for(count, self._signal_shape)
         for place, info in enumerate(play(self._env, count, seed, self._policy, longest)):
             frames[place], first[place] = info["delta_obs"], info["first"]
-            if self._labeller:
-                answers.append(copy.deepcopy(self._labeller(self._env, info)))
+            if signal is not None:
+                signal[place] = info["gym_obs"]
+            if labeller:
+                answers.append(copy.deepcopy(labeller(self._env, info)))
         frames *= self._env.codec.max_prob
-        return Sample(frames, first.cumsum(), stacked(answers) if answers else {})
+        changes = None if signal is None else Changes(frames, signal, first)
+        if not self._observed:
+            return Sample(frames, first.cumsum(), stacked(answers) if answers else {}, changes)
+        # Nobody asked for these labels, so no game is cut short for them: stretches stand in.
+        stretches = np.arange(count) // max(math.ceil(count / _PROBE_EPISODES), _SHORTEST_STRETCH)
+        labels = named_columns({"observation": np.array(answers)}, count)
+        return Sample(frames, stretches, labels if stretches[-1] >= 2 else {}, changes)
 
 
 class Stored:
     """Each seed draws its own frames, if there are more than are asked for."""
 
-    def __init__(self, store: Recording | Array, labels: Any, episode_ids: Any) -> None:
-        self._episode_ids = None
+    def __init__(self, store: Recording | Processed, labels: Any, episode_ids: Any) -> None:
+        self._episode_ids = self._changes = None
         if isinstance(store, Recording):
             if episode_ids is not None:
                 raise ValueError("A recording knows its episodes. Leave episode_ids out.")
@@ -92,8 +101,10 @@ class Stored:
             self.shape, self._gain = store.codec.frame_space.shape, store.codec.max_prob
             low, high = value_range(store.codec.frame_space)
             self.bounds = low * self._gain, high * self._gain
+            self.hides_signal = store.config.get("temporal") is not None
         else:
-            self._store = frames = store
+            frames, self._changes, self.hides_signal = store
+            self._store = frames
             self.name, self._length, self.shape = "stored frames", len(frames), frames.shape[1:]
             self.bounds, self._gain = (min(float(frames.min()), 0), max(float(frames.max()), 1)), 1
             if episode_ids is not None:
@@ -122,7 +133,10 @@ class Stored:
             )
         frames *= self._gain
         episode_ids = np.zeros(count) if self._episode_ids is None else self._episode_ids[chosen]
-        return Sample(frames, episode_ids, {k: v[chosen] for k, v in self._labels.items()})
+        labels = {name: values[chosen] for name, values in self._labels.items()}
+        return Sample(
+            frames, episode_ids, labels, self._changes and self._changes.part(count, seed)
+        )
 
 
 def open_sources(
@@ -133,8 +147,12 @@ def open_sources(
     policy: Policy | None,
     labels: Any,
     episode_ids: Any,
+    needs_unit: bool,
 ) -> dict[str, Source]:
-    """Each pipeline's source, by name. `stack` closes the envs that are made here."""
+    """Each pipeline's source, by name. `stack` closes the envs that are made here.
+
+    `needs_unit` says whether any encoder takes only frames in [0, 1].
+    """
     variants = dict(_variants(pipelines, options))
     if isinstance(source, gymnasium.vector.VectorEnv):
         raise TypeError("compare plays one env, not a batch. Give its id or a GymEnvironment.")
@@ -150,7 +168,7 @@ def open_sources(
         if isinstance(source, Recording):
             return {"": Stored(source, labels, episode_ids)}
         return {
-            name: Stored(frames_from(source, variant, episode_ids), labels, episode_ids)
+            name: Stored(frames_from(source, variant, episode_ids, needs_unit), labels, episode_ids)
             for name, variant in variants.items()
         }
     if episode_ids is not None:
@@ -197,7 +215,7 @@ def _variants(pipelines: Any, shared: Mapping[str, Any]) -> Iterator[tuple[str, 
     for name, own in own_options.items():
         variant = {**shared, **own}
         for key in variant.keys() - FRAME_OPTIONS.keys():
-            known = [*FRAME_OPTIONS, "pipelines", "steps", "seeds", "labels", "progress"]
+            known = [*FRAME_OPTIONS, "pipelines", "steps", "seeds", "labels", "budget", "progress"]
             mend = " Give it to the encoders." if key in ("time", "dt", "max_prob") else ""
             if key == "episodes":
                 mend = " steps says how much to play, and episode_ids goes with an array."

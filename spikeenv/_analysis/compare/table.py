@@ -1,25 +1,21 @@
-"""The result of a comparison, and its exports."""
+"""The result of `compare`: means and deviations over the seeds."""
 
-import csv
-import io
-import json
 import math
 import statistics
 from collections.abc import Iterator
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spikeenv._analysis.compare import display
-from spikeenv.encoders._arguments import did_you_mean, one_of
+from spikeenv._analysis.compare.blocks import blocks, budget_block
+from spikeenv._analysis.compare.budget import is_near
+from spikeenv._analysis.table import Table
+from spikeenv._analysis.table_text import Block, printable
+from spikeenv.encoders._arguments import one_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NAMING = ("pipeline", "encoder", "seed")
 
-
-class Comparison:
+class Comparison(Table):
     """What `compare` found. It shows as a table in a terminal and in a notebook.
 
     `table["Poisson"]`, or `table["gray84", "Poisson"]` among several pipelines, is one of `rows`.
@@ -29,80 +25,60 @@ class Comparison:
         rows: A dict for each pipeline and encoder, with each column's mean over the seeds, and its
             standard deviation under the column's name plus "_sd". Undefined figures are NaN.
         runs: A dict for each pipeline, seed and encoder, with each column's figure.
-        settings: The source, the steps for each seed, the seeds, the noise and the encoders.
+        settings: The source, the steps for each seed, the seeds, the noise, the encoders, and
+            notes on columns.
     """
 
+    _naming: tuple[str, ...] = ("pipeline", "encoder")
+
     def __init__(self, runs: list[dict[str, Any]], settings: dict[str, Any]) -> None:
-        self.runs, self.settings = runs, settings
-        self.columns = tuple(dict.fromkeys(k for run in runs for k in run if k not in _NAMING))
-        groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        for run in runs:
-            groups.setdefault((run["pipeline"], run["encoder"]), []).append(run)
-        self.rows: list[dict[str, Any]] = []
-        for (pipeline, encoder), group in groups.items():
-            row: dict[str, Any] = {"pipeline": pipeline, "encoder": encoder}
+        self.runs, self.settings, self.rows = runs, settings, []
+        names = (*self._naming, "seed", "setting")
+        self.columns = tuple(dict.fromkeys(k for run in runs for k in run if k not in names))
+        for row, group in self._grouped_runs():
             for column in self.columns:
                 values = [run[column] for run in group if math.isfinite(run.get(column, math.nan))]
                 row[column] = statistics.mean(values) if values else math.nan
                 row[f"{column}_sd"] = statistics.stdev(values) if len(values) > 1 else math.nan
             self.rows.append(row)
 
-    def __contains__(self, name: object) -> bool:
-        return any(name in (r["encoder"], (r["pipeline"], r["encoder"])) for r in self.rows)
-
-    def __getitem__(self, name: str | tuple[str, str]) -> dict[str, Any]:
-        found = [r for r in self.rows if name in (r["encoder"], (r["pipeline"], r["encoder"]))]
-        if len(found) > 1:
-            raise KeyError(f"Name the pipeline too: table[{found[0]['pipeline']!r}, {name!r}].")
-        if not found:
-            names = [display.row_name(row) for row in self.rows]
-            raise KeyError(f"No row is named {name!r}.{did_you_mean(name, names)}")
-        return found[0]
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self.rows)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __repr__(self) -> str:
-        return display.as_text(self.rows, self.columns, self.settings)
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self.rows, self.columns, self.settings)
-
-    def to_csv(self, path: str | PathLike[str] | None = None) -> str:
-        """`rows` as CSV, also written to `path` if given. Undefined figures are empty.
-
-        A name that a spreadsheet would run as a formula gets an apostrophe before it.
-        """
-        text = io.StringIO()
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerow(self.rows[0])
-        writer.writerows(map(_cell, row.values()) for row in self.rows)
-        return _written(text.getvalue(), path)
-
-    def to_json(self, path: str | PathLike[str] | None = None) -> str:
-        """`settings`, `rows` and `runs` as JSON, with null for NaN; also written to `path`."""
-        whole = {"settings": self.settings, "rows": self.rows, "runs": self.runs}
-        strict = json.loads(json.dumps(whole), parse_constant=lambda _: None)
-        return _written(json.dumps(strict, indent=2) + "\n", path)
-
     def plot(self, y: str = "rmse", *, x: str = "spikes", ax: "Axes | None" = None) -> "Axes":
-        """Fidelity against spike cost, or any column against another, with bars of one sd."""
+        """One column against another, with bars of one sd. "r2_input" is the fair fidelity."""
         from spikeenv._analysis.compare.chart import draw  # Matplotlib takes a second to load
 
         return draw(self.rows, one_of("x", x, self.columns), one_of("y", y, self.columns), ax)
 
+    def _summary(self) -> list[str]:
+        settings = self.settings
+        seeds, frames = len(settings["seeds"]), f"{settings['steps']:,} frames"
+        size = f"mean ± sd over {seeds} seeds of {frames} each"
+        return [
+            f"{printable(settings['source'])}: {size if seeds > 1 else f'1 seed of {frames}'}.",
+            f"Dropped: {100 * settings['drop']:g}% of spikes lost. "
+            f"Jittered: spikes moved by an sd of {settings['jitter']:g} ms.",
+        ]
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        text = display.printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return "" if math.isnan(value) else value
+    def _blocks(self) -> Iterator[Block]:
+        return blocks(self.rows, self.columns, self.settings.get("notes", {}))
 
 
-def _written(text: str, path: str | PathLike[str] | None) -> str:
-    if path is not None:
-        Path(path).expanduser().write_text(text, encoding="utf-8")
-    return text
+class BudgetComparison(Comparison):
+    """A `Comparison` with a row for each budget too: `table["Poisson", 100]`.
+
+    Each row has its `budget`, the `setting` that spends it, and whether it was `reached`.
+    """
+
+    _naming = ("pipeline", "encoder", "budget")
+
+    def __init__(self, runs: list[dict[str, Any]], settings: dict[str, Any]) -> None:
+        super().__init__(runs, settings)
+        for row, (_, group) in zip(self.rows, self._grouped_runs(), strict=True):
+            row.update(setting=group[0]["setting"], reached=is_near(row["spikes"], row["budget"]))
+
+    def plot(self, y: str = "r2_input", *, x: str = "spikes", ax: "Axes | None" = None) -> "Axes":
+        """Fidelity against spikes, or any column against another, as a curve for each encoder."""
+        return super().plot(y, x=x, ax=ax)
+
+    def _blocks(self) -> Iterator[Block]:
+        yield budget_block(self.rows)
+        yield from super()._blocks()

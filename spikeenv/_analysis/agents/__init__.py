@@ -1,0 +1,1 @@
+"""`compare_agents`: encoders ranked by what agents score with them."""

@@ -1,0 +1,66 @@
+"""`spikeenv compare-agents`: train the reference agent with each encoder, and print the table."""
+
+import argparse
+
+from spikeenv._analysis.agents.chart import size_for
+from spikeenv._analysis.agents.run import compare_agents
+from spikeenv._cli._options import (
+    add_noise_options,
+    agent_encoder,
+    count,
+    history_options,
+    named_preprocess,
+    typed_path,
+    words_in,
+)
+from spikeenv._cli._table_files import TableFiles, add_file_options
+from spikeenv.encoders._arguments import whole_number
+
+_ENCODERS = ["regular", "poisson", "latency", "phase", "repeat"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_argument, " (default %(default)s)"
+    add("ids", nargs="+", metavar="ID", help="the envs, such as CartPole-v1")
+    add("--encoders", nargs="+", metavar="NAME", help=f"(default {' '.join(_ENCODERS)})")
+    add("--steps", type=count, default=100_000, metavar="N", help="env steps a run" + default)
+    add("--seeds", type=int, default=5, metavar="N", help="how many seeds" + default)
+    add("-o", "--output", default="runs/compare", metavar="FOLDER", help="keeps runs" + default)
+    add("--time", type=float, default=8, metavar="MS", help="spike time a decision" + default)
+    add("--preprocess", metavar="PRESET", help="a preset, or fit (default: by the space)")
+    add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
+    add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
+    add("--games", type=int, default=20, metavar="N", help="games to evaluate on" + default)
+    add_noise_options(parser)
+    add("--workers", type=int, metavar="N", help="runs at a time (default: one a core)")
+    add("--ray", metavar="ADDRESS", help="run on this Ray, or on a new one with local")
+    add_file_options(parser, "the scores")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    ids, files = words_in(arguments.ids), TableFiles(arguments)
+    encoders = [agent_encoder(w, arguments.time) for w in words_in(arguments.encoders) or _ENCODERS]
+    options = history_options(arguments.history, arguments.delta)
+    if arguments.preprocess == "fit" and len(ids) > 1:
+        raise ValueError("--preprocess fit serves one env. Give one id, or leave it out.")
+    if arguments.preprocess is not None:
+        options["preprocess"] = named_preprocess(arguments.preprocess, ids[0], encoders, options)
+    table = compare_agents(
+        ids,
+        encoders,
+        steps=whole_number("--steps", arguments.steps, 1),
+        seeds=whole_number("--seeds", arguments.seeds, 1),
+        folder=typed_path(arguments.output),
+        ray=arguments.ray,
+        workers=arguments.workers,
+        games=whole_number("--games", arguments.games, 1),
+        drop=arguments.drop,
+        jitter=arguments.jitter,
+        **options,
+    )
+    print(table)
+    files.write(table, lambda ax: table.plot(ax=ax), size_for(table))
+    if table.failures:
+        raise ValueError(
+            "Some runs failed: see error.txt in their folders. Run again to retry them."
+        )
