@@ -69,7 +69,12 @@ def test_reference_names_every_export():
 
 def test_reference_gives_every_signature_and_method():
     options = arguments(spikeenv.GymEnvironment).partition("*, ")[2].removesuffix(")")
-    not_constructed = (spikeenv.Comparison, spikeenv.SpikeCodec, Exception)
+    not_constructed = (
+        spikeenv.Comparison,
+        spikeenv.AgentComparison,
+        spikeenv.SpikeCodec,
+        Exception,
+    )
     wanted = {options}
     for name, value in exports():
         is_class = isinstance(value, type)

@@ -1,15 +1,10 @@
-"""Remakes the pictures and tables of docs/choosing-an-encoder.md.
+"""Remakes the pictures of the encoders, and the figures on Pong, in docs/choosing-an-encoder.md.
 
 python -m tools.encoder_gallery
 """
 
-import io
-import re
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 import spikeenv
 from spikeenv import plot
@@ -17,16 +12,10 @@ from spikeenv._analysis.compare.blocks import heading, row_name, written_figure
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.temporal import FrameDifference
+from tools.doc_parts import markdown, replace_tables, save
 
-DOCS = Path(__file__).parents[1] / "docs"
-TIME = 32
+TIME, BUDGETS = 32, [7_000, 14_000, 28_000, 56_000, 90_000]
 PIPELINES = {"gray84": "gray84", "binary": "binary", "changes": {"temporal": FrameDifference()}}
-
-
-def save(figure: Figure, name: str) -> None:
-    png = io.BytesIO()
-    figure.savefig(png, dpi=90)
-    Image.open(png).convert("RGB").quantize(200).save(DOCS / "images" / name, optimize=True)
 
 
 def draw_encoders() -> None:
@@ -45,34 +34,27 @@ def draw_encoders() -> None:
         save(figure, f"encoder-{name.lower()}.png")
 
 
-def markdown(table: spikeenv.Comparison, *columns: str) -> str:
-    lines = [["", *map(heading, columns)], ["---", *["---:"] * len(columns)]]
-    for row in table:
-        figures = ("".join(written_figure(row, c)) for c in columns)
-        lines.append([row_name(row), *figures])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def figures(table: spikeenv.Comparison, *columns: str) -> str:
+    rows = ([row_name(r), *("".join(written_figure(r, c)) for c in columns)] for r in table)
+    return markdown([["", *map(heading, columns)], *rows])
 
 
 def main() -> None:
     draw_encoders()
-    gray = spikeenv.compare("ALE/Pong-v5", preprocess="gray84", progress=True)
-    pair = [PoissonEncoder(TIME), LatencyEncoder(TIME)]
-    inputs = spikeenv.compare("ALE/Pong-v5", pair, pipelines=PIPELINES, progress=True)
+    gray = {"preprocess": "gray84", "progress": True}
+    budgets = spikeenv.compare("ALE/Pong-v5", budget=BUDGETS, steps=300, labels=False, **gray)
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
-    gray.plot(ax=figure.add_subplot())
+    budgets.plot(ax=figure.add_subplot())
     save(figure, "fidelity-against-cost.png")
 
-    tables = iter(
-        [
-            markdown(gray, "spikes", "fano", "first_spike", "r2_counts", "r2"),
-            markdown(gray, "rmse", "rmse_dropped", "rmse_jittered", "ssim"),
-            markdown(inputs, "spikes", "sparsity", "r2"),
-        ]
-    )
-    page = DOCS / "choosing-an-encoder.md"
-    text = page.read_text(encoding="utf-8")
-    text = re.sub(r"(<!-- measured -->\n)(\|.*\n)*", lambda found: found[1] + next(tables), text)
-    page.write_text(text, encoding="utf-8")
+    columns = "spikes", "r2_input", "r2_input_dropped", "r2_input_jittered", "r2_counts", "r2"
+    pair = [PoissonEncoder(TIME), LatencyEncoder(TIME)]
+    inputs = spikeenv.compare("ALE/Pong-v5", pair, pipelines=PIPELINES, progress=True)
+    tables = [
+        figures(spikeenv.compare("ALE/Pong-v5", **gray), *columns),
+        figures(inputs, "spikes", "sparsity", "r2"),
+    ]
+    replace_tables("choosing-an-encoder.md", "measured", tables)
 
 
 if __name__ == "__main__":

@@ -216,7 +216,7 @@ def test_a_sequential_module_is_one_encoder_and_not_a_list():
         (QUARTERS, {"labels": np.arange(20)}, "give episode_ids too"),
         (QUARTERS, {"labels": np.arange(7)}, "each of the 20 frames"),
         (QUARTERS, {"labels": np.arange(20), "episode_ids": np.zeros(20)}, "3 or more episodes"),
-        (QUARTERS, {"preprocess": "gray84"}, "needs an image"),
+        (np.ones((5, 3)), {"preprocess": "gray84"}, "needs an image"),
         (QUARTERS, {"keep_raw": True}, "keep_raw applies to an env that is played"),
         (QUARTERS, {"seeds": [1, 1]}, "each once"),
         (QUARTERS, {"drop": 20}, "drop must be"),

@@ -19,6 +19,7 @@ import pytest
 import torch
 
 import spikeenv
+from tests.analysis.test_compare_agents import assert_spread_runs_equal_those_made_here
 from tests.recording.helpers import (
     ENCODER,
     EXAMPLES,
@@ -279,3 +280,7 @@ def test_the_actors_example_trains_the_same_with_any_actors(ray, tmp_path, monke
     trained = example.train(actors, 1600, seed=0).state_dict()
     assert not victims
     torch.testing.assert_close(trained, torch.load(tmp_path / "network.pt"), rtol=0, atol=0)
+
+
+def test_agents_are_compared_as_on_this_machine(ray, tmp_path):
+    assert_spread_runs_equal_those_made_here(tmp_path, ray="local:2")

@@ -1,5 +1,6 @@
 """One run of a comparison: an env, an encoder and a seed, and the folder that keeps it."""
 
+import functools
 import hashlib
 import inspect
 import json
@@ -51,7 +52,7 @@ class Job:
     def __str__(self) -> str:
         return f"{self.env_name} with {self.encoder_name}, seed {self.seed}"
 
-    @property
+    @functools.cached_property  # training may change the objects, and must not move the folder
     def training(self) -> dict[str, Any]:
         """What decides the agent, but for the seed. A function's code is beyond it."""
         is_described = isinstance(self.encoder, Encoder)
