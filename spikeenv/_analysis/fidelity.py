@@ -57,28 +57,34 @@ def fidelity(
 ) -> Fidelity:
     """Fit and score a decoder of the spikes of `frames`, `(N, ...)`, and one for each noise.
 
-    `signal` is what a temporal stage made the frames of. They must then be consecutive, with
-    `first`, `(N,)`, marking where episodes begin, and the decoder also reads the sum of all that a
-    neuron has sent since. R² is NaN if the signal does not vary, or does not line up.
+    `first`, `(N,)`, marks where episodes begin. Those frames are not scored: Pong, for one, draws
+    them in other colours, which would make most of the variance.
+
+    `signal` is what a temporal stage made the frames of. They must then be consecutive, and the
+    decoder also reads the sum of all that a neuron has sent in the episode. R² is NaN if the signal
+    does not vary, or does not line up.
     """
     has_memory = signal is not None
     used = slice(_MOST_FRAMES) if has_memory else slice(0, None, -(-len(frames) // _MOST_FRAMES))
+    first = (np.zeros(len(frames), bool) if first is None else first)[used]
     frames, signal = frames[used], (frames if signal is None else signal)[used]
+    scored = ~first | (first.mean() > 0.5)  # where episodes are one step long, there is no other
     blocks = frames[0].size // signal[0].size
     steps_a_bin = math.ceil(encoder.steps * blocks * (1 + has_memory) / _MOST_WEIGHTS) or 1
     bins = np.arange(0, encoder.steps, steps_a_bin)
     most = max(_FITTED_VALUES // (len(frames) * len(bins) * max(blocks, 1)), _FEWEST_ELEMENTS)
-    elements = _varying(signal.reshape(len(signal), -1), most)
+    values = signal.reshape(len(signal), -1)[scored]
+    elements = _varying(values, most)
     if not len(elements) or not lines_up(frames.shape[1:], signal.shape[1:]):
         return Fidelity([math.nan] * (1 + len(noises)), np.ones(encoder.steps))
     neurons = (elements[:, None] + signal[0].size * np.arange(blocks)).ravel()
-    targets, fits = signal.reshape(len(signal), -1)[:, elements], []
+    targets, fits = values[:, elements], []
     with one_torch_thread(), seeded_globals(seed):
         for trains in _binned_trains(encoder, frames, neurons, bins, noises, seed):
-            inputs = trains.swapaxes(1, 2).reshape(*targets.shape, -1)
+            inputs = trains.swapaxes(1, 2).reshape(len(frames), len(elements), -1)
             if has_memory:
                 inputs = np.concatenate([inputs, _sums_since(first, inputs)], 2)
-            fits.append(_cross_validated(inputs, targets))
+            fits.append(_cross_validated(inputs[scored], targets, len(bins)))
     step_weights = fits[0][1][: len(bins)].repeat(steps_a_bin)[: encoder.steps]
     return Fidelity([r2 for r2, _ in fits], step_weights)
 
@@ -109,12 +115,11 @@ def _binned_trains(
     return [np.concatenate(version) for version in zip(*chunks, strict=True)]
 
 
-def _sums_since(first: Array | None, inputs: Array) -> Array:
-    starts = np.flatnonzero([] if first is None else first[: len(inputs)])
-    return np.concatenate([episode.cumsum(0) for episode in np.split(inputs, starts)])
+def _sums_since(first: Array, inputs: Array) -> Array:
+    return np.concatenate([episode.cumsum(0) for episode in np.split(inputs, first.nonzero()[0])])
 
 
-def _cross_validated(inputs: Array, targets: Array) -> tuple[float, Array]:
+def _cross_validated(inputs: Array, targets: Array, bins: int) -> tuple[float, Array]:
     """The R² on held-out frames, and the mean weights, from `(N, E, F)` to `(N, E)`.
 
     Neighbouring frames are near copies, so stretches of them are held out together. The error is
@@ -128,16 +133,30 @@ def _cross_validated(inputs: Array, targets: Array) -> tuple[float, Array]:
     parts = [data[fold == place] for place in np.unique(fold)]
     products = [part.flatten(0, 1).T @ part.flatten(0, 1) for part in parts]
     all_products, missed, spread, weights = torch.stack(products).sum(0), 0.0, 0.0, []
+    basis = _smooth_basis(bins, inputs.shape[2] // bins)
     for held, held_products in zip(parts, products, strict=True):
         fitted = len(data) - len(held)
         means = -held.sum(0) / fitted  # of the fitted frames, since all frames sum to 0
         scatter = all_products - held_products - fitted * means.T @ means
-        weights.append(_ridge(scatter, (fitted - 1) * len(means)))
+        weights.append(
+            basis[:-1, :-1] @ _ridge(basis.T @ scatter @ basis, (fitted - 1) * len(means))
+        )
         wanted = held[..., -1] - means[:, -1]
         guessed = held[..., :-1] @ weights[-1] - means[:, :-1] @ weights[-1]
         missed += float((wanted - guessed).square().sum())
         spread += float(wanted.square().sum())
     return max(0.0, 1 - missed / spread), torch.stack(weights).mean(0).numpy()
+
+
+def _smooth_basis(bins: int, trains: int) -> torch.Tensor:
+    """One in which a ridge penalty favours like weights for nearby steps. The target comes last.
+
+    Otherwise a timing code would pay for each step at which the fitted frames never fired.
+    """
+    times = torch.arange(bins, dtype=torch.float64, device="cpu") / bins
+    each = torch.linalg.cholesky(torch.exp(-(times[:, None] - times).abs()))
+    basis: torch.Tensor = torch.block_diag(*[each] * trains, each.new_ones(1, 1))
+    return basis
 
 
 def _ridge(scatter: torch.Tensor, samples: int) -> torch.Tensor:

@@ -236,3 +236,21 @@ def test_the_command_takes_budgets(tmp_path):
     assert main([*words.split(), str(tmp_path / "t.csv")]) == 0
     rows = csv.DictReader((tmp_path / "t.csv").read_text().splitlines())
     assert [(float(r["budget"]), r["reached"]) for r in rows] == [(20, "True"), (1000, "False")]
+
+
+def test_a_few_frames_of_gray_pong_are_enough_to_read_a_timing_code():
+    encoders = [e.LatencyEncoder(32), e.RegularEncoder(32)]
+    latency, regular = compare(
+        "ALE/Pong-v5", encoders, preprocess="gray84", steps=150, seeds=1, labels=False
+    )
+    assert latency["r2_input"] == pytest.approx(regular["r2_input"], abs=0.02)  # 32 levels each
+
+
+def test_the_first_frames_of_episodes_are_not_scored():
+    frames, ids = 0.1 * UNIFORM, np.arange(600) // 20
+    frames[::20] = 1
+    marked, unmarked = (
+        compare(frames, e.RegularEncoder(4), episode_ids=given, seeds=1)["Regular"]["r2_input"]
+        for given in (ids, None)
+    )
+    assert marked == 0 and unmarked > 0.95

@@ -65,12 +65,12 @@ def _recovered(
     encoder: Encoder, sample: Sample, noises: dict[str, Noise], seed: int
 ) -> tuple[dict[str, float], Array | None]:
     """The `r2_input` columns and, for the probe, the weights by which time steps tell a frame."""
-    frames, signal, first = sample.changes or (sample.frames, None, None)
+    frames, signal, first = sample.changes or (sample.frames, None, sample.first)
     r2, weights = fidelity(
         encoder, frames, signal=signal, first=first, noises=[*noises.values()], seed=seed
     )
     if sample.labels and sample.changes:
-        weights = fidelity(encoder, sample.frames, seed=seed).step_weights
+        weights = fidelity(encoder, sample.frames, first=sample.first, seed=seed).step_weights
     columns = {f"r2_input{end}": figure for end, figure in zip(["", *noises], r2, strict=True)}
     return columns, weights if sample.labels else None
 

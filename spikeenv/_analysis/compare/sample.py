@@ -35,9 +35,10 @@ class Changes(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """Frames `(N, ...)`, with each one's episode and labels `(N,)`."""
+    """Frames `(N, ...)`, with each one's episode, whether it begins that, and labels `(N,)`."""
 
     frames: Array
+    first: Array
     episode_ids: Array
     labels: dict[str, Array]
     changes: Changes | None = None

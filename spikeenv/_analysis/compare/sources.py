@@ -80,11 +80,13 @@ class Played:
         frames *= self._env.codec.max_prob
         changes = None if signal is None else Changes(frames, signal, first)
         if not self._observed:
-            return Sample(frames, first.cumsum(), stacked(answers) if answers else {}, changes)
+            return Sample(
+                frames, first, first.cumsum(), stacked(answers) if answers else {}, changes
+            )
         # Nobody asked for these labels, so no game is cut short for them: stretches stand in.
         stretches = np.arange(count) // max(math.ceil(count / _PROBE_EPISODES), _SHORTEST_STRETCH)
         labels = named_columns({"observation": np.array(answers)}, count)
-        return Sample(frames, stretches, labels if stretches[-1] >= 2 else {}, changes)
+        return Sample(frames, first, stretches, labels if stretches[-1] >= 2 else {}, changes)
 
 
 class Stored:
@@ -132,11 +134,11 @@ class Stored:
                 store.read(at, at + 1)["frames"][0] if isinstance(store, Recording) else store[at]
             )
         frames *= self._gain
-        episode_ids = np.zeros(count) if self._episode_ids is None else self._episode_ids[chosen]
+        ids = np.zeros(self._length) if self._episode_ids is None else self._episode_ids
+        first = (chosen == 0) | (ids[chosen] != ids[chosen - 1])
         labels = {name: values[chosen] for name, values in self._labels.items()}
-        return Sample(
-            frames, episode_ids, labels, self._changes and self._changes.part(count, seed)
-        )
+        changes = self._changes and self._changes.part(count, seed)
+        return Sample(frames, first, ids[chosen], labels, changes)
 
 
 def open_sources(
