@@ -1,6 +1,7 @@
-"""The reference agent's settings. They follow from the kind of action space alone."""
+"""The reference agent's settings. They follow from the action space alone."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium import Space, spaces
@@ -33,6 +34,9 @@ _CONTINUOUS = Settings(
     gae_lambda=0.95,
     entropy_bonus=0.0,
 )
+# With many joints to credit, each sample is used more often, in smaller steps and a shorter view.
+_MANY_JOINTS = replace(_CONTINUOUS, epochs=8, learning_rate=3e-4, gamma=0.98, gae_lambda=0.92)
+_FEW_JOINTS = 3
 _DISCRETE = Settings(
     field_sigma=2 / 3,  # the fields' spacing
     layers=(128,),
@@ -46,5 +50,7 @@ _DISCRETE = Settings(
 
 
 def settings_for(action_space: Space[Any]) -> Settings:
-    """Those for a Box, or those for discrete actions."""
-    return _CONTINUOUS if isinstance(action_space, spaces.Box) else _DISCRETE
+    """Those for discrete actions, for a Box of a few values, or for a larger one."""
+    if not isinstance(action_space, spaces.Box):
+        return _DISCRETE
+    return _CONTINUOUS if math.prod(action_space.shape) <= _FEW_JOINTS else _MANY_JOINTS
