@@ -15,7 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import BboxBase
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from spikeenv._core.aliases import Array
 from spikeenv._envs.policies import Policy, checked_policy

@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from spikeenv._core.aliases import Info
 from spikeenv._envs.batch.environment import BatchedEnvironment

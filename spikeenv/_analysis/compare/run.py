@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from spikeenv._analysis.compare.measure import measure
 from spikeenv._analysis.compare.sources import Sample, Source, open_sources
