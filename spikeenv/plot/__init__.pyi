@@ -6,3 +6,4 @@ from ._spikes import population_rate as population_rate
 from ._spikes import raster as raster
 from ._spikes import rate_map as rate_map
 from ._stages import stages as stages
+from ._window import window as window

@@ -44,7 +44,7 @@ class Animation:
 
     def _repr_html_(self) -> str:
         data = base64.b64encode(self.gif).decode()
-        return f'<img alt="an episode and its spikes" src="data:image/gif;base64,{data}">'
+        return f'<img alt="an animation of spikes" src="data:image/gif;base64,{data}">'
 
 
 def gif_path(path: str | PathLike[str]) -> Path:
@@ -97,8 +97,8 @@ def refuse_recording(user: str, env: object) -> None:
     """Say how to draw a recording, if `user`, which needs an env, was given one."""
     if isinstance(env, Recording):
         raise TypeError(
-            f"{user} needs an env, not a Recording. Animate that with plot.episode, or give "
-            "recording[i]['spikes'] with the layout 'T' to a plot such as plot.raster."
+            f"{user} needs an env, not a Recording. Open that with plot.episode or plot.explorer, "
+            "or give recording[i]['spikes'] with the layout 'T' to a plot such as plot.raster."
         )
 
 

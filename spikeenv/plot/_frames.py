@@ -28,13 +28,17 @@ def axes_or_new(ax: Any, size: tuple[float, float] = (6, 3.2)) -> Axes:
 
 
 def shown_range(frames: Any, space: Box | None = None) -> tuple[float, float]:
-    """The values for black and white: those that `space` declares, or else those seen."""
+    """The values for black and white: those that `space` declares, or else those seen.
+
+    What is seen is never stretched to less than [0, 1], so that a faint frame looks faint.
+    """
     if space is not None and np.abs(value_range(space)).max() <= 255:  # wider ones go unused
         low, high = value_range(space)
     else:
         values = np.asarray(frames)
         values = values[np.isfinite(values)]
         low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        low, high = min(low, -1) if low < 0 else 0, max(high, 1)
         # Bytes are brightness, unless they are a mask or the few codes of a game's layers.
         high = 255 if values.dtype == np.uint8 and high > OBJECT else high
     return low, high if high > low else low + 1
@@ -44,8 +48,8 @@ def mosaic(frame: Array) -> Array:
     """The planes of `(..., H, W)` in a grid, row by row, with NaN between them."""
     height, width = frame.shape[-2:]
     planes = frame.reshape(-1, height, width)
-    columns = math.ceil(math.sqrt(len(planes)))
-    rows, gap = math.ceil(len(planes) / columns), 1 + width // 40
+    columns, gap = _mosaic_grid(len(planes), width)
+    rows = math.ceil(len(planes) / columns)
     grid = np.full((rows * columns, height + gap, width + gap), np.nan, np.float32)
     grid[: len(planes), :height, :width] = planes
     joined: Array = np.block([list(row) for row in np.split(grid, rows)])
@@ -62,6 +66,19 @@ def panel_width(frame: Array) -> float:
 
 def _is_colour(frame: Array) -> bool:
     return frame.ndim == 3 and len(frame) == 3
+
+
+def plane_corners(frame: Array) -> list[tuple[int, int]]:
+    """The column and row at which each plane of `(..., H, W)` begins in its `mosaic`."""
+    height, width = frame.shape[-2:]
+    count = frame.size // (height * width)
+    columns, gap = _mosaic_grid(count, width)
+    return [(i % columns * (width + gap), i // columns * (height + gap)) for i in range(count)]
+
+
+def _mosaic_grid(planes: int, width: int) -> tuple[int, int]:
+    """The number of columns, and the pixels between two planes."""
+    return math.ceil(math.sqrt(planes)), 1 + width // 40
 
 
 def draw_frame(ax: Axes, frame: Array, low: float, high: float) -> Artist:

@@ -1,6 +1,7 @@
 """The plots of one spike train."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,25 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
 from spikeenv import stats
+from spikeenv._core.aliases import Array
 from spikeenv._spikes.layouts import Layout, one_train
 from spikeenv.encoders._arguments import real_number
 from spikeenv.plot._frames import axes_or_new, draw_bars, mosaic, shown_range
+from spikeenv.plot._neurons import Neurons
 from spikeenv.plot._raster import draw_spikes, is_analog, label_raster
 
 _MOST_BINS = 100
+_LABEL_POINTS = 8
 
 
 def raster(
-    spikes: Any, layout: Layout, *, row: int = 0, dt: float = 1.0, ax: Axes | None = None
+    spikes: Any,
+    layout: Layout,
+    *,
+    row: int = 0,
+    dt: float = 1.0,
+    ax: Axes | None = None,
+    region: Sequence[int | None] | None = None,
 ) -> Axes:
     """A mark for each spike: time in ms to the right, and neurons downwards in flat order.
 
@@ -29,13 +39,22 @@ def raster(
         row: The row of the batch to draw.
         dt: The time step in ms.
         ax: Where to draw; by default on a new pyplot figure. It is returned.
+        region: Draw only these neurons, labelled by their places: `(top, bottom, left, right)` in
+            each channel of an image, as for `Crop`, or `(start, stop)` in a vector.
     """
     train, dt = one_train(spikes, layout, row), real_number("dt", dt, above=0)
-    train, ax = train.reshape(len(train), -1), axes_or_new(ax)
+    neurons = None if region is None else Neurons(train.shape[1:])
+    train = train.reshape(len(train), -1)
+    if neurons:
+        numbers = neurons.inside(neurons.checked(region))
+        train = train[:, numbers]
+    ax = axes_or_new(ax)
     if isinstance(shading := draw_spikes(ax, train, dt), AxesImage):
         unit = "mean value" if is_analog(train) else "spikes a neuron and step"
         _colour_bar(ax, shading, unit)
     label_raster(ax, len(train), train.shape[1], dt)
+    if neurons:
+        _label_places(ax, neurons, numbers)
     return ax
 
 
@@ -66,10 +85,10 @@ def population_rate(
     """The mean rate of all neurons in Hz, over time in ms. The arguments are those of `raster`."""
     rates = stats.population_rate(one_train(spikes, layout, row), "T", dt=dt)[0]
     ax = axes_or_new(ax)
-    ax.plot(
-        np.arange(len(rates)) * float(dt), rates, "." if len(rates) == 1 else "-", ds="steps-mid"
-    )
-    ax.update_datalim([(0, 0)])
+    times, style = np.arange(len(rates)) * float(dt), "." if len(rates) == 1 else "-"
+    (line,) = ax.plot(times, rates, style, ds="steps-mid", zorder=3)
+    ax.update_datalim([(0, 0), (0, 0 if rates.any() else 1)])
+    line.sticky_edges.y.append(0)  # no margin below 0 Hz
     ax.autoscale_view()
     ax.set(xlabel="time (ms)", ylabel="population rate (Hz)")
     return ax
@@ -94,6 +113,18 @@ def interval_histogram(
     ax.locator_params(axis="y", integer=True)
     ax.set(xlabel="interval (ms)", ylabel="number of intervals")
     return ax
+
+
+def _label_places(ax: Axes, neurons: Neurons, numbers: Array) -> None:
+    most = max(int(ax.bbox.height * 72 / ax.figure.dpi / _LABEL_POINTS / 1.2), 1)
+    rows, labels = zip(*neurons.labels(numbers, most), strict=True)
+    ax.set_yticks(rows, labels, size=_LABEL_POINTS)
+    if neurons.is_image:
+        left, right = neurons.around(numbers)[2:]
+        in_rows = f"columns {left} to {right - 1} of each row"
+        ax.set_ylabel("(row, column)" if len(numbers) <= most else in_rows)
+    else:
+        ax.set_ylabel("")
 
 
 def _colour_bar(ax: Axes, image: AxesImage, label: str) -> None:

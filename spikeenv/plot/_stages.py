@@ -1,22 +1,29 @@
 """One observation at every stage, from the screen to the spikes."""
 
 import math
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 
 from spikeenv._core.aliases import Array
 from spikeenv._envs.rollout import SpikingEnv, frames_of, require_spiking, screen_of
 from spikeenv.plot._episode import refuse_recording
-from spikeenv.plot._frames import axes_or_new, draw_frame, shown_range
+from spikeenv.plot._frames import axes_or_new, draw_frame, plane_corners, shown_range
+from spikeenv.plot._meaning import Meaning, after_temporal, by_stage, of_pipeline
+from spikeenv.plot._neurons import Neurons
 from spikeenv.plot._raster import draw_spikes, label_raster, train_of
 
 _MOST_COLUMNS = 5
+_MOST_NAMES = 12
 
 
 def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     """The env's last observation after each preprocessing stage and the temporal one, and its
-    spikes. Returns the panels.
+    spikes. Returns the panels. Each is drawn on the range that its stage declares, with a scale.
 
     They share out the room of `ax`; by default they are on a new pyplot figure.
     """
@@ -25,19 +32,58 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     latest, encoder = frames_of(env).latest(), env.encoder
     shown = drawable_stages(env)
     frames = in_colour(shown, screen_of(env)) if shown else []
-    if (temporal := frames_of(env).temporal) is not None:
-        shown.append((type(temporal.stage).__name__.lstrip("_"), latest["delta_obs"]))
+    pipeline = frames_of(env).pipeline
+    # The trace begins with what was read, and with the insides of a join, which declare nothing.
+    declared: list[tuple[Box | None, list[Meaning]]] = list(by_stage(pipeline))
+    declared[:0] = [(None, [])] * (len(shown) - len(declared))
+    if (temporal := frames_of(env).given_temporal) is not None:
+        shown.append((type(temporal).__name__.lstrip("_"), latest["delta_obs"]))
         frames.append(latest["delta_obs"])
+        meanings = after_temporal(temporal, pipeline.space, of_pipeline(pipeline))
+        declared.append((env.frame_space, meanings))
 
     panels = _panels(ax, len(frames) + 1)
-    for panel, (label, output), frame in zip(panels, shown, frames, strict=False):
-        draw_frame(panel, frame, *shown_range(frame))
+    for panel, (label, output), frame, (space, meanings) in zip(
+        panels, shown, frames, declared, strict=False
+    ):
+        if frame.shape == output.shape:
+            _draw_values(panel, frame, space, Neurons(frame.shape, meanings))
+        else:  # palette indices in their colours
+            draw_frame(panel, frame, 0, 255)
         panel.set_title(f"{label}\n{'x'.join(map(str, output.shape))}", size=9, parse_math=False)
     train = train_of(env.codec, latest["delta_obs"], latest["spike_key"])
     draw_spikes(panels[-1], train, encoder.dt)
     label_raster(panels[-1], len(train), train.shape[1], encoder.dt)
     panels[-1].set_title(f"{type(encoder).__name__.lstrip('_')}\nT={encoder.steps}", size=9)
     return panels
+
+
+def _draw_values(ax: Axes, frame: Array, space: Box | None, neurons: Neurons) -> None:
+    """A frame on its true scale, with the names of its channels or values."""
+    low, high = shown_range(frame, space)
+    # With one more axis, three channels that are no colours are drawn as planes.
+    draw_frame(ax, frame[None] if neurons.is_image and not neurons.is_colour else frame, low, high)
+    if not neurons.is_image:
+        _name_values(ax, neurons)
+        return
+    scale = ScalarMappable(Normalize(low, high), "gray")
+    strip = ax.inset_axes((0, -0.09, 1, 0.05))
+    bar = ax.figure.colorbar(scale, cax=strip, orientation="horizontal", ticks=[low, high])
+    bar.set_ticklabels([f"{low:.3g}", f"{high:.3g}"], size=8)
+    bar.set_label(f"peak {frame.max():.3g}", size=8, labelpad=-8)
+    if 1 < len(neurons.meanings) <= _MOST_NAMES and not neurons.is_colour:
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        for corner, meaning in zip(plane_corners(frame), neurons.meanings, strict=True):
+            style: dict[str, Any] = {"va": "top", "size": 7, "bbox": backing, "parse_math": False}
+            ax.annotate(str(meaning), corner, (1, -1), textcoords="offset points", **style)
+
+
+def _name_values(ax: Axes, neurons: Neurons) -> None:
+    numbers = neurons.inside(None)
+    if neurons.meanings[0].value not in ("neuron 0", "element 0"):
+        places, names = zip(*neurons.labels(numbers, _MOST_NAMES), strict=True)
+        ax.set_xticks(places, names, rotation=90, size=7, parse_math=False)
+        ax.set_xlabel("")
 
 
 def drawable_stages(env: SpikingEnv) -> list[tuple[str, Array]]:
@@ -66,7 +112,7 @@ def in_colour(stages: list[tuple[str, Array]], screen: Array | None) -> list[Arr
 def _panels(ax: Axes | None, count: int) -> list[Axes]:
     rows = math.ceil(count / _MOST_COLUMNS)
     columns = math.ceil(count / rows)
-    whole = axes_or_new(ax, (2.3 * columns + 0.5, 2.8 * rows))
+    whole = axes_or_new(ax, (2.3 * columns + 0.5, 3.1 * rows))
     if (room := whole.get_subplotspec()) is None:
         raise ValueError("stages divides ax, which must be a subplot, as plt.subplots() gives.")
     grid, figure = room.subgridspec(rows, columns), whole.figure

@@ -1,0 +1,58 @@
+"""One observation's spikes as they unfold."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from spikeenv._core.aliases import Array
+from spikeenv._spikes.layouts import Layout, one_train
+from spikeenv.encoders._arguments import real_number
+from spikeenv.plot._episode import MOST_STEPS, Animation
+from spikeenv.plot._frame_panel import FramePanel, draw_key
+from spikeenv.plot._gif import save_gif
+from spikeenv.plot._neurons import Neurons
+from spikeenv.plot._raster_panel import AXIS_HEIGHT, RasterPanel, compact
+from spikeenv.plot._sheet import Area, Sheet
+
+_FRAME, _RASTER = Area(12, 34, 280, 240), Area(410, 34, 330, 240)
+
+
+def window(
+    spikes: Any, layout: Layout, *, row: int = 0, dt: float = 1.0, fps: float = 15
+) -> Animation:
+    """Animate the T time steps of one observation: neurons light up in their places, beside the
+    raster. Needs no display and no ffmpeg.
+
+    Args:
+        spikes, layout, row, dt: As for `raster`.
+        fps: Time steps a second on average, at most 50.
+    """
+    train, dt = one_train(spikes, layout, row), real_number("dt", dt, above=0)
+    fps = real_number("fps", fps, minimum=0.1, maximum=50)
+    if len(train) > MOST_STEPS:
+        raise ValueError(
+            f"window draws at most {MOST_STEPS} time steps, got {len(train)}. Give a slice of "
+            f"them, and check that the layout is {layout!r}."
+        )
+    if not np.isfinite(train).all():
+        raise ValueError("spikes hold NaN or infinity, which cannot be drawn. Replace those first.")
+    gif = io.BytesIO()
+    save_gif(gif, _pictures(train, dt), fps)
+    return Animation(gif.getvalue())
+
+
+def _pictures(train: Array, dt: float) -> Iterator[Array]:
+    neurons, train = Neurons(train.shape[1:]), compact(train.reshape(len(train), -1))
+    frame, raster = FramePanel(neurons, _FRAME), RasterPanel(neurons, neurons.inside(None), _RASTER)
+    dark, middle = np.zeros(neurons.shape), _FRAME.left + _FRAME.width / 2
+    for tick, now in enumerate(train):
+        sheet = Sheet(_RASTER.right + 24, _RASTER.bottom + AXIS_HEIGHT)
+        title = f"{tick * dt:g} ms: {np.count_nonzero(now):,} firing"
+        sheet.write((middle, 18), title, _FRAME.width, size=14)
+        frame.draw_spikes(sheet, train, tick, dark, 0, 1)
+        draw_key(sheet, (middle, _FRAME.bottom + 16))
+        raster.draw(sheet, train, dt, tick)
+        raster.label_rows(sheet, _RASTER.left - _FRAME.right)
+        yield np.asarray(sheet.image)
