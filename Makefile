@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CONSTRAINTS ?= requirements/constraints.txt
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 
-.PHONY: demo test lint bench notebooks
+.PHONY: demo test test-browser lint bench notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/spikeenv demo $(ARGS)
@@ -12,6 +12,10 @@ demo: $(VENV)/.base
 # Tests run one a core, so each keeps to one thread.
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# It needs Chromium or Chrome: on the PATH, or named by BROWSER_PATH.
+test-browser: $(VENV)/.browser
+	$(BIN)/python -m pytest tests/browser $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -39,4 +43,8 @@ $(VENV)/.notebooks: $(VENV)/.base
 $(VENV)/.dev: $(VENV)/.base requirements/dev.txt requirements/peers.txt
 	$(INSTALL) --editable '.[notebooks,ray]' --requirement requirements/dev.txt
 	$(INSTALL) --no-deps --ignore-requires-python --requirement requirements/peers.txt
+	touch $@
+
+$(VENV)/.browser: $(VENV)/.notebooks requirements/browser.txt
+	$(INSTALL) --requirement requirements/browser.txt
 	touch $@

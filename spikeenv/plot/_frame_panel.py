@@ -72,7 +72,9 @@ class FramePanel:
 
     def region_at(self, start: Point, end: Point) -> Region | None:
         """What a drag picks, if it begins here. On a vector, a click picks a whole value."""
-        under = [plane for slack in (0, _SLACK) for plane in self.planes if plane.holds(start, slack)]
+        under = [
+            plane for slack in (0, _SLACK) for plane in self.planes if plane.holds(start, slack)
+        ]
         if not under:
             return None
         rows = under[0].rows_between(start, end, self._neurons.sides[0])

@@ -114,6 +114,13 @@ class Neurons:
                 labels.append((middle, self._group_name(int(numbers[start]))))
         return labels
 
+    def caption(self, numbers: Array, most: int) -> str:
+        """How to read those labels."""
+        if not self.is_image:
+            return ""
+        left, right = self.around(numbers)[2:]
+        return "(row, column)" if len(numbers) <= most else f"columns {left} to {right - 1}"
+
     def _group_name(self, number: int) -> str:
         if not self.is_image:
             return self.meanings[number].value

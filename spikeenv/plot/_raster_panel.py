@@ -65,9 +65,8 @@ class RasterPanel:
         for row, label in self.neurons.labels(self.numbers, most):
             y = area.top + (row + 0.5) * area.height / count
             sheet.write((area.left - 6, y), label, room - 6, "rm", 11 if count < 16 else 10)
-        if self.neurons.is_image and count <= most:
-            at = area.left - 6, area.top - 10
-            sheet.write(at, "(row, column)", room, "rm", 10, FAINT_INK)
+        if caption := self.neurons.caption(self.numbers, most):
+            sheet.write((area.left - 6, area.top - 10), caption, room, "rm", 10, FAINT_INK)
 
     def region_at(self, start: Point, end: Point) -> Region | None:
         """The place of the rows that a drag covers, if it begins here."""
@@ -94,7 +93,7 @@ class RasterPanel:
         else:
             shares = shares / max(np.abs(train).max(), 1e-30)
         darkness = stretched(stretched(shares.astype(np.float32), width, 1), height, 0)
-        if train.dtype == bool and width >= 2 * steps and height >= count:  # leave a gap between marks
+        if train.dtype == bool and width >= 2 * steps and height >= count:  # room for marks
             middles = (pixel_starts(steps, width) + 0.5) * width / steps
             reach = min(width / steps / 4, _WIDEST_MARK / 2)
             distance = np.arange(width) + 0.5 - middles

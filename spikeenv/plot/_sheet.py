@@ -92,7 +92,10 @@ class Sheet:
         while kept > 1 and _font(size).getlength(shown) > room:
             kept -= 1
             shown = f"{text[:kept]}…{text[-kept:]}"
-        self.pen.text((round(at[0]), round(at[1])), shown, colour, _font(size), anchor)
+        x, y = at
+        if anchor[0] == "m":  # the last number of an axis may be wider than the margin
+            x = min(x, self.image.width - 1 - _font(size).getlength(shown) / 2)
+        self.pen.text((round(x), round(y)), shown, colour, _font(size), anchor)
 
 
 @cache

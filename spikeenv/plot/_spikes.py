@@ -119,12 +119,7 @@ def _label_places(ax: Axes, neurons: Neurons, numbers: Array) -> None:
     most = max(int(ax.bbox.height * 72 / ax.figure.dpi / _LABEL_POINTS / 1.2), 1)
     rows, labels = zip(*neurons.labels(numbers, most), strict=True)
     ax.set_yticks(rows, labels, size=_LABEL_POINTS)
-    if neurons.is_image:
-        left, right = neurons.around(numbers)[2:]
-        in_rows = f"columns {left} to {right - 1} of each row"
-        ax.set_ylabel("(row, column)" if len(numbers) <= most else in_rows)
-    else:
-        ax.set_ylabel("")
+    ax.set_ylabel(neurons.caption(numbers, most))
 
 
 def _colour_bar(ax: Axes, image: AxesImage, label: str) -> None:

@@ -1,0 +1,69 @@
+"""The notebook explorer. Only its widgets need the notebooks extra, so they load last."""
+
+import inspect
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from spikeenv._core.aliases import Env
+from spikeenv._recording.dataset import Recording
+from spikeenv.encoders import Encoder
+from spikeenv.encoders._arguments import is_list, whole_number
+from spikeenv.plot._episode import MOST_STEPS
+from spikeenv.plot._explorer.sources import source_for
+from spikeenv.plot._explorer.spelling import variables_holding
+
+
+def explorer(
+    env: str | Env | Recording = "ALE/Breakout-v5",
+    encoder: Encoder | Sequence[Encoder] | None = None,
+    *,
+    steps: int = 200,
+    seed: int = 0,
+) -> Any:
+    """A panel in which to pick neurons on a frame, play their spikes, and compare two encoders.
+
+    Make it the last value of a notebook's cell.
+
+    Args:
+        env: An id, an env with or without spikes, or a `Recording`. An env is reset and played at
+            random, again as the controls need it, and never closed.
+        encoder: The one to start on, which may be your own, or a list of two to put side by side.
+            By default it is the env's or the recording's, or else `PoissonEncoder(50)`.
+        steps: How many steps to play or read.
+        seed: For the game, the actions and the spikes.
+    """
+    try:
+        for package in ("ipywidgets", "anywidget"):
+            import_module(package)
+    except ImportError as error:
+        raise ImportError(
+            f"The explorer needs {package}, which comes with the notebooks extra. Run "
+            "pip install '.[notebooks]' in spikeenv's source folder, then restart Jupyter."
+        ) from error
+    from spikeenv.plot._explorer.panel import Explorer
+
+    encoders = _checked_encoders(encoder)
+    steps, seed = whole_number("steps", steps, 1), whole_number("seed", seed)
+    if steps > MOST_STEPS:
+        raise ValueError(f"steps must be at most {MOST_STEPS}, since all are kept; got {steps}.")
+    caller: Any = inspect.currentframe()
+    variables = variables_holding([env, *encoders], caller.f_back.f_globals)
+    return Explorer(source_for(env, steps, seed), encoders, variables)
+
+
+def _checked_encoders(given: Any) -> list[Encoder]:
+    if given is None:
+        return []
+    encoders = list(given) if is_list(given) else [given]
+    if not all(isinstance(encoder, Encoder) for encoder in encoders):
+        raise TypeError(
+            "encoder must be an Encoder such as PoissonEncoder(50), or a list of two, got "
+            f"{given!r}."
+        )
+    if len(encoders) not in (1, 2):
+        raise ValueError(
+            f"The explorer shows one or two encoders, got {len(encoders)}. spikeenv.compare "
+            "takes any number."
+        )
+    return encoders

@@ -1,0 +1,164 @@
+"""The explorer's menus, and the controls for the settings of an encoder or a stage."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import MISSING, fields, is_dataclass, replace
+from typing import Any
+
+import ipywidgets
+
+from spikeenv.encoders._callable import CallableEncoder
+
+_CHOICES = {"curve": ("linear", "log"), "reduce": ("max", "mean"), "axis": ("channel", "new")}
+_UNITS = {"max_rate": "Hz"} | dict.fromkeys(
+    ("time", "dt", "tau", "refractory", "min_interval", "max_interval"), "ms"
+)
+_WINDOW = ("time", "dt")
+
+
+def control(kind: str, description: str, changed: Callable[[Any], None], **settings: Any) -> Any:
+    """One of ipywidgets' controls, with all of its description in sight."""
+    made = getattr(ipywidgets, kind)(
+        description=description, style={"description_width": "initial"}, **settings
+    )
+    made.layout.width, made.layout.margin = "max-content", "2px 14px 2px 0"
+    made.observe(changed, "value")
+    return made
+
+
+def row(*children: Any) -> Any:
+    """Controls side by side, on as many lines as they need."""
+    return ipywidgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+class Menu:
+    """A dropdown of what can work. It goes back to the user's choice once that can work again."""
+
+    def __init__(self, description: str, wanted: str, changed: Callable[[Any], None]) -> None:
+        self._wanted, self._changed, self._is_offering = wanted, changed, False
+        self.widget = control("Dropdown", description, self._chosen, options=[wanted])
+
+    @property
+    def value(self) -> str:
+        return str(self.widget.value)
+
+    @property
+    def passed_over(self) -> str | None:
+        """The user's choice, if it is not on offer now."""
+        return None if self._wanted == self.value else self._wanted
+
+    def offer(self, names: Iterable[str]) -> None:
+        """Offer these alone. The first stands in for a choice that is not among them."""
+        options = tuple(names)
+        if options != self.widget.options:
+            self._is_offering = True
+            with self.widget.hold_sync():
+                self.widget.options = options
+                self.widget.value = self._wanted if self._wanted in options else options[0]
+            self._is_offering = False
+
+    def _chosen(self, change: Any) -> None:
+        if not self._is_offering:
+            self._wanted = change.new
+            self._changed(change)
+
+
+class Settings:
+    """A control for each field of `original` that is a flag, a number, a word or a few of those."""
+
+    def __init__(self, original: Any, changed: Callable[[Any], None]) -> None:
+        self.original, self.controls = original, dict[str, Any]()
+        # A function's window is whatever it returns.
+        has_fields = is_dataclass(original) and not isinstance(original, CallableEncoder)
+        self._fields = {field.name: field for field in fields(original)} if has_fields else {}
+        for name, field in self._fields.items():
+            if field.init and field.repr and _can_be_typed(value := getattr(original, name)):
+                self.controls[name] = _field_control(name, value, changed)
+        self._at_start = self._typed = self._read()
+        self._value = original
+
+    def _read(self) -> dict[str, Any]:
+        return {name: control.value for name, control in self.controls.items()}
+
+    def value(self) -> Any:
+        """What the controls describe: the same object for as long as they do not change."""
+        if (typed := self._read()) != self._typed:
+            edited = (name for name in typed if typed[name] != self._at_start[name])
+            changes = {name: self._parsed(name, typed[name]) for name in edited}
+            self._value = replace(self.original, **changes) if changes else self.original
+            self._typed = typed
+        return self._value
+
+    def _parsed(self, name: str, typed: Any) -> Any:
+        was, default = getattr(self.original, name), self._fields[name].default
+        if not isinstance(typed, str):
+            return typed
+        if not typed.strip():
+            return was if default is MISSING else default
+        if isinstance(was, tuple):
+            return tuple(_number_or_word(item) for item in typed.split(","))
+        return typed.strip() if isinstance(was, str) else _number_or_word(typed)
+
+
+class Chooser:
+    """A menu of encoders or stages beside the chosen one's settings, which each of them keeps.
+
+    Attributes:
+        originals: By name, each one as it starts. None stands for leaving it out.
+    """
+
+    def __init__(
+        self,
+        description: str,
+        originals: Mapping[str, Any],
+        wanted: str,
+        changed: Callable[[Any], None],
+    ) -> None:
+        self.originals, self._changed = dict(originals), changed
+        self.menu = Menu(description, wanted, changed)
+        self.row = row(self.menu.widget)
+        self._settings: dict[str, Settings] = {}
+        self.shown = Settings(None, changed)
+
+    def show(self, neighbour: "Chooser | None" = None) -> None:
+        """Put up the chosen one's settings.
+
+        On first sight it takes over the window of the one before it, or else of a `neighbour`.
+        """
+        name = self.menu.value
+        if name not in self._settings:
+            new = Settings(self.originals[name], self._changed)
+            old = self.shown.controls or (neighbour.shown.controls if neighbour else {})
+            for field in _WINDOW if self._settings else ():  # the very first is as it was given
+                if field in new.controls and field in old:
+                    new.controls[field].value = old[field].value
+            self._settings[name] = new
+        self.shown = self._settings[name]
+        self.row.children = [self.menu.widget, *self.shown.controls.values()]
+
+
+def _can_be_typed(value: object) -> bool:
+    if isinstance(value, tuple):
+        return bool(value) and all(type(item) in (int, float, str) for item in value)
+    return isinstance(value, int | float | str | None)
+
+
+def _field_control(name: str, value: Any, changed: Callable[[Any], None]) -> Any:
+    if isinstance(value, bool):
+        return control("Checkbox", name, changed, value=value, indent=False)
+    if value in _CHOICES.get(name, ()):
+        return control("Dropdown", name, changed, options=_CHOICES[name], value=value)
+    label = f"{name} ({_UNITS[name]})" if name in _UNITS else name
+    items = value if isinstance(value, tuple) else () if value is None else (value,)
+    text = ", ".join(str(item).removesuffix(".0" * isinstance(item, float)) for item in items)
+    box = control("Text", label, changed, value=text, placeholder="default")
+    box.continuous_update = False
+    box.layout.width = f"{len(label) + min(max(len(text), 6), 24) + 4}ch"
+    return box
+
+
+def _number_or_word(text: str) -> int | float | str:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return text.strip()
