@@ -12,7 +12,7 @@ FIRING, HAS_FIRED, PICKED = (255, 221, 0), (70, 110, 200), (255, 45, 170)
 ROW_HEIGHT = 10  # of a label
 _CAPTION, _GAP, _MOST_CAPTIONS = 14, 4, 9
 _DIMMED = 0.35  # the brightness of a frame behind its spikes
-_GROUP_LINE = (130, 130, 130)
+_LINE = (130, 130, 130)
 _SLACK = 8  # pixels; a drag may begin this far outside
 _CLICK = 3  # pixels; a shorter drag is a click
 
@@ -104,6 +104,7 @@ class FramePanel:
     def _paste(self, sheet: Sheet, pictures: Array) -> None:
         for plane, picture in zip(self.planes, pictures, strict=True):
             sheet.paste(plane, picture.round())
+            sheet.outline(plane, _LINE)  # or a white edge would run into the sheet
         if self._has_captions:
             for plane, meaning in zip(self.planes, self._neurons.meanings, strict=True):
                 at = plane.left + plane.width / 2, plane.top - _CAPTION / 2
@@ -113,7 +114,7 @@ class FramePanel:
             edges = self._neurons.group_edges(np.arange(count))[1:-1]
             for edge in edges if len(edges) < area.height / 5 else ():
                 y = area.top + first_pixel(edge, count, area.height)
-                sheet.pen.line((area.left, y, area.right - 1, y), _GROUP_LINE)
+                sheet.pen.line((area.left, y, area.right - 1, y), _LINE)
 
 
 def _tiles(room: Area, count: int, sides: tuple[int, ...], caption: int) -> list[Area]:

@@ -16,23 +16,15 @@ from spikeenv.encoders._limits import check_size
 from spikeenv.plot._frames import shown_range
 from spikeenv.plot._meaning import Meaning, after_temporal
 from spikeenv.plot._neurons import Neurons
-from spikeenv.temporal import (
-    DeltaHistory,
-    EventCamera,
-    FrameDifference,
-    SigmaDelta,
-    StepForward,
-    TemporalStage,
-    Trail,
-)
+from spikeenv.temporal import TemporalStage
 
-_WHY_BLANK: dict[type, str] = {
-    DeltaHistory: "the history subtracts earlier frames and keeps only new brightness",
-    FrameDifference: "FrameDifference keeps only change",
-    Trail: "Trail keeps only recent brightening",
-    EventCamera: "EventCamera keeps only change that reaches its threshold",
-    StepForward: "StepForward keeps only change that reaches its threshold",
-    SigmaDelta: "SigmaDelta keeps only brightness that has added up to a whole level",
+_WHY_BLANK = {
+    "DeltaHistory": "the history subtracts earlier frames and keeps only new brightness",
+    "FrameDifference": "FrameDifference keeps only change",
+    "Trail": "Trail keeps only recent brightening",
+    "EventCamera": "EventCamera keeps only change that reaches its threshold",
+    "StepForward": "StepForward keeps only change that reaches its threshold",
+    "SigmaDelta": "SigmaDelta keeps only brightness that has added up to a whole level",
 }
 _ENOUGH_OBJECTS = 8  # more that move at once are noise or a flash
 
@@ -46,6 +38,7 @@ class Clip:
         first: `(N,)`: where episodes begin.
         screens: What a player saw, each `(3, H, W)` or None.
         temporal, before: The temporal stage that made this clip, if any, and the clip that it read.
+        temporal_name: That stage's class. A recording knows this alone.
     """
 
     frames: Array
@@ -57,6 +50,7 @@ class Clip:
     first_episode: int = 0
     temporal: TemporalStage | None = None
     before: "Clip | None" = None
+    temporal_name: str | None = None
 
     def through(self, stage: TemporalStage | None) -> "Clip":
         """What an env with this temporal stage would have given."""
@@ -68,9 +62,14 @@ class Clip:
         frames = np.empty((len(self.frames), *space.shape), np.float32)
         for step, frame in enumerate(self.frames):
             frames[step] = runner.advance(frame, bool(self.first[step]))
-        meanings = after_temporal(stage, self.space, self.meanings)
         return replace(
-            self, frames=frames, space=space, meanings=meanings, temporal=stage, before=self
+            self,
+            frames=frames,
+            space=space,
+            meanings=after_temporal(stage, self.space, self.meanings),
+            temporal=stage,
+            before=self,
+            temporal_name=type(stage).__name__,
         )
 
     @cached_property
@@ -94,7 +93,7 @@ class Clip:
         return self.first_episode + int(self.first[1 : step + 1].sum())
 
     def liveliest_step(self) -> int:
-        """The first step with the most things in motion: the ball too, not the paddle alone."""
+        """A step with the most things in motion: the ball too, not the paddle alone."""
         moving = np.flatnonzero(self.motion)
         visible = [step for step in moving if self.frames[step].any()] or list(moving)
         frames = (self.before or self).frames
@@ -109,15 +108,19 @@ class Clip:
             joined = cv2.dilate(changed.astype(np.uint8), np.ones((3, 15), np.uint8))
             return min(cv2.connectedComponents(joined)[0] - 1, _ENOUGH_OBJECTS)
 
-        return int(max(visible, key=moving_objects))
+        counts = np.array([moving_objects(step) for step in visible])
+        best = np.array(visible)[counts == counts.max()]
+        return int(best[len(best) // 2])  # at the first, a history may not have filled yet
 
     def why_blank(self, step: int) -> str | None:
         """Why a frame is all 0; None if it is not."""
         if self.frames[step].any():
             return None
-        if self.before is None or not self.before.frames[step].any():
+        if self.before and (earlier_cause := self.before.why_blank(step)):
+            return earlier_cause
+        if self.temporal_name is None:
             return "This frame is blank: all its values are 0. Try another step or preprocessing."
-        if (cause := _WHY_BLANK.get(type(self.temporal))) is None:
+        if (cause := _WHY_BLANK.get(self.temporal_name)) is None:
             return "This frame is blank: the temporal stage leaves nothing of it. Try another step."
         if self.first[step]:
             return f"This frame is blank: {cause}, and an episode begins here. Try a later step."

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv.plot._explorer.scene import INTERVALS, RASTER, Scene
+from spikeenv.plot._episode import MOST_STEPS
+from spikeenv.plot._explorer.scene import INTERVALS, RASTER, Response, Scene
 from spikeenv.plot._explorer.sources import (
     FIT,
     OWN,
@@ -19,7 +20,7 @@ _LONGEST_LINE = 100
 
 
 def code_for(scene: Scene, variables: Variables, originals: Sequence[Any]) -> str:
-    """Code that makes each encoder's spikes and draws their chart.
+    """Code that makes each encoder's spikes, draws their chart, and plays the first one's.
 
     `originals` are the encoders as they were before the controls changed their settings.
     """
@@ -41,7 +42,11 @@ def code_for(scene: Scene, variables: Variables, originals: Sequence[Any]) -> st
     else:
         lines = _from_new_env(scene, spelling, encoders)
     spelling.uses("spikeenv", "plot")
-    lines += [_chart(scene, name, r) for name, r in zip(encoders, scene.responses, strict=True)]
+    each = list(zip(encoders, scene.responses, strict=True))
+    lines += [_chart(scene, spikes, response) for spikes, response in each]
+    spikes, response = each[0]
+    if response.encoder.steps <= MOST_STEPS:
+        lines.append(f'plot.window({spikes}, "BT"{_dt(response)})')
     return "\n".join([*spelling.preamble(), *lines])
 
 
@@ -134,8 +139,8 @@ def _encoded(scene: Scene, frames: str, keys: str, encoders: dict[str, str]) -> 
     return [f"frames, keys = {frames}{gain}, {keys}", *lines]
 
 
-def _chart(scene: Scene, spikes: str, response: Any) -> str:
-    dt = "" if response.encoder.dt == 1 else f", dt={response.encoder.dt!r}"
+def _chart(scene: Scene, spikes: str, response: Response) -> str:
+    dt = _dt(response)
     if scene.chart == RASTER:
         region = f", region={scene.region}" if scene.region else ""
         return f'plot.raster({spikes}, "BT"{dt}{region})'
@@ -145,6 +150,10 @@ def _chart(scene: Scene, spikes: str, response: Any) -> str:
     spikes += "" if response.train.dtype == bool else " != 0"
     name = "interval_histogram" if scene.chart == INTERVALS else "population_rate"
     return f'plot.{name}({spikes}, "BT"{dt})'
+
+
+def _dt(response: Response) -> str:
+    return "" if response.encoder.dt == 1 else f", dt={response.encoder.dt!r}"
 
 
 def _call(function: str, arguments: list[str]) -> str:

@@ -13,7 +13,6 @@ _CHOICES = {"curve": ("linear", "log"), "reduce": ("max", "mean"), "axis": ("cha
 _UNITS = {"max_rate": "Hz"} | dict.fromkeys(
     ("time", "dt", "tau", "refractory", "min_interval", "max_interval"), "ms"
 )
-_WINDOW = ("time", "dt")
 
 
 def control(kind: str, description: str, changed: Callable[[Any], None], **settings: Any) -> Any:
@@ -89,6 +88,17 @@ class Settings:
             self._typed = typed
         return self._value
 
+    def take_window_of(self, other: "Settings") -> None:
+        """Copy its `time` and `dt`, unless they are refused, as a short window is by Phase."""
+        shared = self.controls.keys() & other.controls.keys() & {"time", "dt"}
+        for name in shared:
+            self.controls[name].value = other.controls[name].value
+        try:
+            self.value()
+        except Exception:  # a user's class may raise anything
+            for name in shared:
+                self.controls[name].value = self._at_start[name]
+
     def _parsed(self, name: str, typed: Any) -> Any:
         was, default = getattr(self.original, name), self._fields[name].default
         if not isinstance(typed, str):
@@ -128,10 +138,8 @@ class Chooser:
         name = self.menu.value
         if name not in self._settings:
             new = Settings(self.originals[name], self._changed)
-            old = self.shown.controls or (neighbour.shown.controls if neighbour else {})
-            for field in _WINDOW if self._settings else ():  # the very first is as it was given
-                if field in new.controls and field in old:
-                    new.controls[field].value = old[field].value
+            if self._settings:  # the very first is as it was given
+                new.take_window_of((self if self.shown.controls else neighbour or self).shown)
             self._settings[name] = new
         self.shown = self._settings[name]
         self.row.children = [self.menu.widget, *self.shown.controls.values()]

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.spaces import within_unit
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
-from spikeenv.encoders import Encoder
+from spikeenv.encoders import Encoder, RegularEncoder
 from spikeenv.plot._explorer.clip import space_after
 from spikeenv.plot._explorer.sources import OWN, Source
 from spikeenv.temporal import (
@@ -23,17 +23,8 @@ from spikeenv.temporal import (
 )
 
 NONE = "none"
+_MOST_EVENTS = 5
 _VECTOR_GAMES = ("CartPole-v1", "MountainCar-v0", "Acrobot-v1", "Pendulum-v1")
-_TEMPORAL_STAGES = (
-    DeltaHistory(1),
-    FrameDifference(),
-    Trail(),
-    FrameStack(4),
-    FramePool(2),
-    EventCamera(max_events=5),
-    StepForward(0.05, max_events=5),
-    SigmaDelta(10),
-)
 
 
 def games(given: str) -> list[str]:
@@ -58,10 +49,27 @@ def encoders_by_name(given: Sequence[Encoder]) -> dict[str, Encoder]:
     return built_in | {short_name(encoder): encoder for encoder in given}
 
 
-def stages_by_name(source: Source) -> dict[str, Any]:
-    """No temporal stage, the source's own, and the built-in ones."""
+def stages_by_name(source: Source, encoders: Iterable[Encoder]) -> dict[str, Any]:
+    """No temporal stage, the source's own, and the built-in ones.
+
+    The change codes count no more events than the `encoders` have room for.
+    """
+    room = source.max_prob * min(
+        one.steps * (one.max_prob if isinstance(one, RegularEncoder) else 1) for one in encoders
+    )
+    events = min(max(int(room), 1), _MOST_EVENTS)
+    built_in = (
+        DeltaHistory(1),
+        FrameDifference(),
+        Trail(),
+        FrameStack(4),
+        FramePool(2),
+        EventCamera(max_events=events),
+        StepForward(0.05, max_events=events),
+        SigmaDelta(events),
+    )
     own = {OWN: source.temporal} if source.temporal else {}
-    return {NONE: None, **own, **{type(stage).__name__: stage for stage in _TEMPORAL_STAGES}}
+    return {NONE: None, **own, **{type(stage).__name__: stage for stage in built_in}}
 
 
 def first_choice(source: Source, encoders: Iterable[Encoder]) -> str:

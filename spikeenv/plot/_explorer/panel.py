@@ -62,7 +62,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._opened = self._origin and self._origin.value
         self._preprocess = Menu("preprocess", offers.first_choice(source, encoders), changed)
         stage = OWN if source.temporal else offers.NONE
-        self._temporal = Chooser("temporal", offers.stages_by_name(source), stage, changed)
+        stages = offers.stages_by_name(source, encoders)
+        self._temporal = Chooser("temporal", stages, stage, changed)
         a, b = encoders[0], encoders[-1]
         second = offers.short_name(b) if len(encoders) == 2 else offers.NONE
         for_b = {offers.NONE: None, **offers.encoders_by_name([a, b])}
@@ -168,7 +169,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             verb = "Reading" if isinstance(source, RecordingSource) else "Playing"
             verb = "Fitting stages, then playing" if choice == FIT else verb
             self._work(f"{verb} {source.steps} steps…")
-            self._played = source, choice, source.clip(choice)
+            clip = source.clip(choice)
+            self._temporal.menu.offer(offers.stages_for(clip.space, self._temporal.originals))
+            self._temporal.show()
+            self._played = source, choice, clip
         return self._played[2]
 
     def _open(self, origin: Any) -> None:
@@ -181,8 +185,6 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._choices, self._opened, self._opens_anew = self._source.choices(), origin, True
 
     def _through_temporal(self, played: Clip) -> Clip:
-        self._temporal.menu.offer(offers.stages_for(played.space, self._temporal.originals))
-        self._temporal.show()
         stage, old = self._temporal.shown.value(), self._clip
         if old is not None and (old.before or old) is played and old.temporal is stage:
             return old

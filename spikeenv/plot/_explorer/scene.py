@@ -8,7 +8,7 @@ import torch
 
 from spikeenv import stats
 from spikeenv._analysis.diagnose import FEWEST_STEPS, diagnose
-from spikeenv._analysis.fidelity import r2_input
+from spikeenv._analysis.fidelity import fidelity
 from spikeenv._core.aliases import Array
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.pairing import lost_events
@@ -46,7 +46,8 @@ class Trial:
         try:
             frames = clip.frames * np.float32(self.codec.max_prob)
             signal = clip.before and clip.before.frames
-            self.fidelity = r2_input(self.encoder, frames, signal=signal, seed=source.seed)
+            fit = fidelity(self.encoder, frames, signal=signal, first=clip.first, seed=source.seed)
+            self.fidelity = fit.r2[0]
         except Exception as error:  # the picture is still right without it
             self.fidelity, self.failures["fidelity"] = np.nan, error
         findings = [self._lost_events] if self._lost_events else []
@@ -128,12 +129,12 @@ class Scene:
 
     def figures(self, response: Response) -> tuple[str, str]:
         """An encoder's spikes and its fidelity, in words."""
-        total, fidelity = int(response.counts.sum()), response.trial.fidelity
+        total, r2 = int(response.counts.sum()), response.trial.fidelity
         rate = 1000 * total / len(response.counts) / response.encoder.time
         spikes = f"{total:,} spikes, {rate:.3g} Hz"
         if self.region:
             spikes += f"; {int(response.counts[self.picked].sum()):,} picked"
-        share = "…" if fidelity is None else "unknown" if np.isnan(fidelity) else f"{fidelity:.2f}"
+        share = "…" if r2 is None else "unknown" if np.isnan(r2) else f"{r2:.2f}"
         return spikes, f"fidelity {share}; error in this frame {response.error:.3f}"
 
     def moment(self, response: Response) -> str:

@@ -161,21 +161,24 @@ class RecordingSource(Source):
         if not given.steps:
             raise ValueError(f"{given.path} holds no step yet. Record a game first.")
         self.episode, self.start = episode, int(given.episode_lengths[:episode].sum())
-        can_fire = not isinstance(given.codec.encoder, NullEncoder | _AbsentEncoder)
-        self.encoder, self.max_prob = (
-            given.codec.encoder if can_fire else None,
-            given.codec.max_prob,
-        )
+        self.max_prob = given.codec.max_prob
+        if not isinstance(given.codec.encoder, NullEncoder | _AbsentEncoder):
+            self.encoder = given.codec.encoder
 
     def choices(self) -> dict[str, Box | None]:
         return {OWN: self.given.codec.frame_space}
 
     def clip(self, choice: str) -> Clip:
         data, space = self._read(), self.given.codec.frame_space
-        screens: list[Array | None] = [None] * len(data["keys"])
-        meanings = numbered(space.shape)
         return Clip(
-            data["frames"], space, meanings, data["keys"], data["first"], screens, self.episode
+            data["frames"],
+            space,
+            numbered(space.shape),
+            data["keys"],
+            data["first"],
+            screens=[None] * len(data["keys"]),
+            first_episode=self.episode,
+            temporal_name=(self.given.config["temporal"] or {}).get("type"),
         )
 
     def _read(self) -> dict[str, Array]:

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.browser import lab
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="session")
+def address(folder):
+    with lab.server(folder) as address:
+        yield address
+
+
+@pytest.fixture
+def open_notebook(request, folder, address):
+    """A function from cells to a notebook that has run them."""
+    with lab.browser_page() as page:
+        path = folder / f"{request.node.name}.ipynb"
+        yield lambda *cells: lab.Notebook(page, address, path, *cells)
