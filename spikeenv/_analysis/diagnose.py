@@ -7,13 +7,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from tqdm import tqdm
 
 from spikeenv._analysis.inputs import Inputs, samplers_for
 from spikeenv._core.aliases import Array
 from spikeenv._core.describe import describe
 from spikeenv._core.host import on_host
 from spikeenv._core.nested import part_name
+from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, require_spiking
 from spikeenv._frames.parts import keeps_places
@@ -89,7 +89,7 @@ def diagnose(
     samplers = list(samplers_for(frames.pipeline, length, np.arange(0, after, before)))
     played, quiet = play_with_spikes(env, steps, seed, policy), not flag("progress", progress)
     counted = []  # a temporal stage rightly sends nothing for the change at a reset
-    for spikes, info in tqdm(played, "diagnosing", steps, leave=False, disable=quiet):
+    for spikes, info in progress_bar(played, "diagnosing", steps, disable=quiet):
         flat = info["gym_obs"].ravel(), info["delta_obs"].ravel()
         counted.append(frames.temporal is None or not info["first"])
         train = on_host(spikes).reshape(length, -1)

@@ -8,10 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
-from tqdm import tqdm
 
 from spikeenv._core.aliases import Array, Env
 from spikeenv._core.nested import ArraySpace, leaves, part_at, part_name
+from spikeenv._core.progress import progress_bar
 from spikeenv._core.spaces import as_box, bounds_of, is_binary, within_unit
 from spikeenv._core.warning import warn
 from spikeenv._envs.action_reader import ActionReader
@@ -73,7 +73,7 @@ def fit_stages(
         )
         parts = _numeric_parts(space)
         played = _observations(env, steps, seed, policy)
-        shown = tqdm(played, "fitting", steps, leave=False, disable=not flag("progress", progress))
+        shown = progress_bar(played, "fitting", steps, disable=not flag("progress", progress))
         samples = _samples(parts, shown, steps)
     if not parts[0][0]:
         return _stages_for(space, samples[0], fields)

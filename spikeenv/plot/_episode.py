@@ -15,9 +15,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import BboxBase
-from tqdm import tqdm
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import Moment, play, require_spiking
 from spikeenv._recording.dataset import Recording
@@ -124,7 +124,7 @@ def animate(
     """The animation of observations that `codec` encodes."""
     pictures = _pictures(moments, codec, start, input_title)
     gif = io.BytesIO()
-    with tqdm(pictures, "drawing", len(moments), leave=False, disable=not progress) as shown:
+    with progress_bar(pictures, "drawing", len(moments), disable=not progress) as shown:
         save_gif(gif, shown, fps)
     return Animation(gif.getvalue())
 

@@ -9,9 +9,9 @@ from typing import Any, SupportsFloat
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from tqdm import tqdm
 
 from spikeenv._core.aliases import Info
+from spikeenv._core.progress import progress_bar
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv._envs.policies import device_random_states, set_device_random_states
 from spikeenv.encoders._arguments import flag, real_number, whole_number
@@ -74,7 +74,7 @@ class Run:
         self._total_steps = whole_number("total_steps", total_steps, minimum=1)
         self._parts = dict(parts)
         self._logger, self._progress = logger, flag("progress", progress)
-        self._bar: tqdm[Any] | None = None
+        self._bar: Any = None
 
     @property
     def _checkpoint(self) -> CheckpointFile:
@@ -121,10 +121,11 @@ class Run:
     def count(self, info: Info) -> None:
         """Take note of one `envs.step`, from the info that it returned."""
         if self._bar is None:
-            self._bar = tqdm(
+            self._bar = progress_bar(
                 total=self._total_steps,
                 initial=self.steps,
                 unit="step",
+                leave=True,
                 mininterval=1,
                 smoothing=0,
                 disable=not self._progress,

@@ -25,10 +25,7 @@ QUIET_SERVER = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 ]
-SETTINGS = {
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
-}
+NO_NEWS = {"fetchNews": "false", "checkForUpdates": False}
 AS_DATA_URL = """async image => {
     await image.decode();
     const canvas = document.createElement("canvas");
@@ -42,10 +39,9 @@ AS_DATA_URL = """async image => {
 def server(folder):
     """The address of a JupyterLab that serves `folder`, and keeps its own files in it."""
     home, token = folder / ".jupyter", secrets.token_hex()
-    for name, settings in SETTINGS.items():
-        path = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(settings))
+    settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text(json.dumps(NO_NEWS))
     places = {f"JUPYTER_{k.upper()}_DIR": str(home / k) for k in ("config", "data", "runtime")}
     places["IPYTHONDIR"] = str(home / "ipython")
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
@@ -57,9 +53,8 @@ def server(folder):
     try:
         deadline = time.monotonic() + PATIENCE
         while not any((home / "runtime").glob("jpserver-*-open.html")):  # written after its .json
-            assert process.poll() is None and time.monotonic() < deadline, (
-                home / "log"
-            ).read_text()
+            is_starting = process.poll() is None and time.monotonic() < deadline
+            assert is_starting, (home / "log").read_text()
             time.sleep(0.1)
         (notes,) = (home / "runtime").glob("jpserver-*.json")
         yield json.loads(notes.read_text())["url"], token
@@ -96,7 +91,7 @@ class Notebook:
         self.image = page.locator(".spikeenv-picture img")
         self.wait_for_kernel()
         self.command("notebook:run-all-cells")
-        expect(self.image).to_be_visible()
+        expect(self.explorer).to_be_visible()
 
     def command(self, name, **arguments):
         """Do what a menu entry does."""
@@ -124,6 +119,9 @@ class Notebook:
         """Wait for a picture whose alternative text matches, with no work going on."""
         expect(self.image).to_have_attribute("alt", re.compile(pattern))
         expect(self.page.locator(".spikeenv-working")).to_have_count(0)
+
+    def press(self, button):
+        self.explorer.get_by_role("button", name=button).click()
 
     def choose(self, menu, option):
         self.explorer.get_by_label(menu, exact=True).select_option(option)
@@ -153,3 +151,7 @@ class Notebook:
         """`(H, W, 3)`: what the browser has decoded."""
         data = (image or self.image).evaluate(AS_DATA_URL).partition(",")[2]
         return np.array(Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB"))
+
+    def screenshot(self, element):
+        """`(H, W, 3)`: an element as the page shows it."""
+        return np.array(Image.open(io.BytesIO(element.screenshot())).convert("RGB"))

@@ -11,7 +11,6 @@ from typing import Any
 
 import gymnasium
 import loky
-from tqdm.auto import tqdm
 
 from spikeenv._analysis.agents import spread
 from spikeenv._analysis.agents.evaluation import Evaluation
@@ -21,6 +20,7 @@ from spikeenv._analysis.arguments import by_name, encoder_name, seed_list
 from spikeenv._analysis.table_text import printable
 from spikeenv._core.describe import describe
 from spikeenv._core.extras import optional
+from spikeenv._core.progress import progress_bar
 from spikeenv._frames.ids import make_env
 from spikeenv._recording.ray_connection import check_address
 from spikeenv.encoders._arguments import did_you_mean, flag, real_number, whole_number
@@ -115,7 +115,13 @@ def _collect(
         job.folder_in(root).mkdir(parents=True, exist_ok=True)
     done = len(found) - len(missing)
     with (
-        tqdm(total=len(found), initial=done, unit="run", disable=not (progress and missing)) as bar,
+        progress_bar(
+            total=len(found),
+            initial=done,
+            unit="run",
+            leave=True,
+            disable=not (progress and missing),
+        ) as bar,
         contextlib.closing(run_all(missing, root)) as outcomes,
     ):
         for job, outcome in outcomes if missing else ():

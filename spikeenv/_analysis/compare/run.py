@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from spikeenv._analysis.arguments import by_name, encoder_name, seed_list
 from spikeenv._analysis.compare.budget import Spending, budget_list
@@ -21,6 +20,7 @@ from spikeenv._analysis.compare.table import BudgetComparison, Comparison
 from spikeenv._analysis.probe import FEWEST_EPISODES
 from spikeenv._analysis.table_text import printable
 from spikeenv._core.describe import describe
+from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder
@@ -85,7 +85,7 @@ def compare(
         )
         ready = {name: _ready(candidates, name, source) for name, source in sources.items()}
         total = len(sources) * len(seeds) * len(candidates) * (len(budgets) or 1)
-        bar = stack.enter_context(tqdm(total=total, unit="run", leave=False, disable=not progress))
+        bar = stack.enter_context(progress_bar(total=total, unit="run", disable=not progress))
         for pipeline, source in sources.items():
             samples: Iterable[Sample] = map(partial(source.sample, steps), seeds)
             samples = list(samples) if budgets else samples  # one setting serves all seeds

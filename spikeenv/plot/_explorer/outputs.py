@@ -10,9 +10,12 @@ import ipywidgets
 import traitlets
 from IPython.display import DisplayHandle
 
-# JupyterLab cannot show a widget whose kernel has gone, and puts an error in its place.
+# Once its kernel has gone, a widget is marked as disconnected. When the notebook is opened again,
+# JupyterLab puts an error in its place.
+_ALIVE = ":not(.jupyter-widgets-disconnected)"
 _HIDE_DEAD_EXPLORER = (
-    ".jp-OutputArea-child:has(+ * .spikeenv-still):not(:has(.spikeenv-explorer)) {display: none}"
+    f".jp-OutputArea-child:has(+ * .spikeenv-still):not(:has(.spikeenv-explorer{_ALIVE}))"
+    " {display: none}"
 )
 
 
@@ -53,8 +56,9 @@ class Still:
 
     def __init__(self) -> None:
         self._class, self._handles = f"spikeenv-still-{uuid.uuid4().hex}", list[DisplayHandle]()
-        style = f"<style>.{self._class} {{display: none}}</style>"
-        self.cover = ipywidgets.HTML(style, layout={"display": "none"})
+        style = f"body:has(.{self._class}-cover{_ALIVE}) .{self._class} {{display: none}}"
+        self.cover = ipywidgets.HTML(f"<style>{style}</style>", layout={"display": "none"})
+        self.cover.add_class(f"{self._class}-cover")
         self._png, self._words = b"", ""
 
     def display(self) -> None:
@@ -72,7 +76,7 @@ class Still:
     def _output(self) -> dict[str, str]:
         source = f"data:image/png;base64,{base64.b64encode(self._png).decode()}"
         image = f'<img src="{source}" alt="{html.escape(self._words)}">'
-        note = paragraph("The explorer as it was saved. Run the cell to use it.")
+        note = paragraph("The explorer as it was left. Run the cell to use it.")
         classes = f"spikeenv-still {self._class} tex2jax_ignore mathjax_ignore"
         body = note + (image if self._png else paragraph(self._words))
         page = f'<div class="{classes}"><style>{_HIDE_DEAD_EXPLORER}</style>{body}</div>'

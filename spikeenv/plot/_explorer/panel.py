@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from spikeenv.plot._explorer import offers
 from spikeenv.plot._explorer.clip import Clip
 from spikeenv.plot._explorer.code import code_for
 from spikeenv.plot._explorer.controls import Chooser, Menu, control, row
+from spikeenv.plot._explorer.errors import error_text
 from spikeenv.plot._explorer.outputs import PickableImage, Still, Words, listing, paragraph
 from spikeenv.plot._explorer.picture import Picture
 from spikeenv.plot._explorer.scene import CHARTS, FRAME_VIEWS, Response, Scene, Trial
@@ -119,13 +119,13 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
 
     @contextmanager
     def _showing_errors(self) -> Iterator[None]:
-        """A callback's traceback would go to a hidden log. Findings stand in for the warnings."""
+        """An error takes the picture's place. Findings stand in for the warnings."""
         self._is_refreshing = True
         try:
             with warnings.catch_warnings(action="ignore", category=SpikeWarning):
                 yield
         except (Exception, KeyboardInterrupt) as error:
-            words = _in_words(error)
+            words = error_text(error)
             self._picture, self._image.layout.display = None, "none"
             self._play.playing, self._save.disabled = False, True
             self._status.show(paragraph(words, "error"))
@@ -256,28 +256,14 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             path.write_bytes(self._picture.png)
             self._saved.show(paragraph(f"Saved as {path}"))
         except OSError as error:
-            self._saved.show(paragraph(f"Not saved. {_in_words(error)}", "error"))
+            self._saved.show(paragraph(f"Not saved. {error_text(error)}", "error"))
 
 
 def _findings(scene: Scene) -> Iterator[str]:
     for title, response in zip(scene.titles(), scene.responses, strict=True):
         trial = response.trial
         for sought, error in trial.failures.items():
-            yield paragraph(f"{title} has no {sought}. {_in_words(error)}", "error")
+            yield paragraph(f"{title} has no {sought}. {error_text(error)}", "error")
         if trial.findings == [] and "findings" not in trial.failures:
             yield paragraph(f"{title}: nothing is silent, saturated, clipped or coarse.")
         yield from (paragraph(f"{title}: {finding}") for finding in trial.findings or ())
-
-
-def _in_words(error: BaseException) -> str:
-    """An error's kind, message and notes, and the function that raised it if that is a user's."""
-    if isinstance(error, KeyboardInterrupt):
-        return "Interrupted. Change a control to go on."
-    words = "".join(traceback.format_exception_only(error)).strip()
-    calls = traceback.walk_tb(error.__traceback__)
-    foreign = [
-        f"\nRaised in {frame.f_code.co_qualname}, line {line}."
-        for frame, line in calls
-        if not frame.f_globals.get("__name__", "").startswith(("spikeenv.", "contextlib"))
-    ]
-    return words + "".join(foreign[:1])
