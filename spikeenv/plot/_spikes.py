@@ -110,6 +110,8 @@ def interval_histogram(
         ax.autoscale_view()
     else:
         ax.text(0.5, 0.5, "no neuron fires twice", ha="center", transform=ax.transAxes)
+        ax.update_datalim([(0, 0), (dt, 1)])
+        ax.margins(0)  # nothing below 0
     ax.locator_params(axis="y", integer=True)
     ax.set(xlabel="interval (ms)", ylabel="number of intervals")
     return ax

@@ -18,7 +18,7 @@ from spikeenv.plot._neurons import Neurons
 from spikeenv.plot._raster import draw_spikes, label_raster, train_of
 
 _MOST_COLUMNS = 5
-_MOST_NAMES = 12
+_MOST_NAMED_VALUES, _MOST_NAMED_PLANES = 12, 9
 
 
 def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
@@ -71,17 +71,22 @@ def _draw_values(ax: Axes, frame: Array, space: Box | None, neurons: Neurons) ->
     bar = ax.figure.colorbar(scale, cax=strip, orientation="horizontal", ticks=[low, high])
     bar.set_ticklabels([f"{low:.3g}", f"{high:.3g}"], size=8)
     bar.set_label(f"peak {frame.max():.3g}", size=8, labelpad=-8)
-    if 1 < len(neurons.meanings) <= _MOST_NAMES and not neurons.is_colour:
-        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-        for corner, meaning in zip(plane_corners(frame), neurons.meanings, strict=True):
-            style: dict[str, Any] = {"va": "top", "size": 7, "bbox": backing, "parse_math": False}
-            ax.annotate(str(meaning), corner, (1, -1), textcoords="offset points", **style)
+    if 1 < len(neurons.meanings) <= _MOST_NAMED_PLANES and not neurons.is_colour:
+        _name_planes(ax, frame, neurons)
+
+
+def _name_planes(ax: Axes, frame: Array, neurons: Neurons) -> None:
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+    style: dict[str, Any] = {"va": "top", "size": 7, "bbox": backing, "parse_math": False}
+    for corner, meaning in zip(plane_corners(frame), neurons.meanings, strict=True):
+        name = str(meaning).replace(" channel", "\nchannel")  # one line would cover the next name
+        ax.annotate(name, corner, (1, -1), textcoords="offset points", **style)
 
 
 def _name_values(ax: Axes, neurons: Neurons) -> None:
     numbers = neurons.inside(None)
     if neurons.meanings[0].value not in ("neuron 0", "element 0"):
-        places, names = zip(*neurons.labels(numbers, _MOST_NAMES), strict=True)
+        places, names = zip(*neurons.labels(numbers, _MOST_NAMED_VALUES), strict=True)
         ax.set_xticks(places, names, rotation=90, size=7, parse_math=False)
         ax.set_xlabel("")
 

@@ -1,68 +1,282 @@
+import re
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
+import torch
+from gymnasium.spaces import Box
 
+import spikeenv
 from spikeenv import plot
+from spikeenv._analysis.fidelity import fidelity
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
-from spikeenv.encoders import Encoder, RegularEncoder
+from spikeenv.encoders import Encoder, LatencyEncoder, PoissonEncoder, RegularEncoder
+from spikeenv.plot._explorer.outputs import Still
+from spikeenv.plot._frame_panel import FIRING, HAS_FIRED, PICKED
+from spikeenv.plot._sheet import Sheet
+from spikeenv.preprocess import Population
+from spikeenv.temporal import StepForward
+from tests.analysis.explorer_user import FRAME_A, FRAME_B, INPUT, Ball, User, plain
+from tests.fakes import Sampled
 
-pytest.importorskip("ipywidgets")
-
-
-def control(panel, name):
-    controls = [child for row in panel.children[:2] for child in row.children]
-    return next(c for c in controls if c.description.split()[0] == name)
-
-
-def shown(panel):
-    status, picture = panel.children[2:]
-    return status.value, bytes(picture.value)
+NOISY = PoissonEncoder(10, max_rate=400)
 
 
-def test_each_control_redraws():
-    panel = plot.explorer("CartPole-v1", RegularEncoder(20, max_prob=0.5), steps=5)
-    assert "max_prob=0.5" in shown(panel)[0]
-    changes = {"step": 2, "time": "30", "encoder": "Phase", "game": "MountainCar-v0", "history": 1}
-    for name, value in changes.items():
-        before = shown(panel)[1]
-        control(panel, name).value = value
-        assert shown(panel)[1] != before, name
-    assert "PhaseEncoder(time=30.0" in shown(panel)[0]
+@dataclass(frozen=True)
+class AboveEncoder(Encoder):
+    level: float = 0.0
+
+    def fire(self, frames, keys, steps):
+        if self.level == 13:
+            raise KeyError("<i>unlucky")
+        return (frames > self.level)[:, None].expand(-1, len(steps), *frames.shape[1:])
 
 
-def test_every_encoder_starts_from_its_defaults(monkeypatch):
-    monkeypatch.setattr("spikeenv.plot._explorer.overview", lambda _, c: (b"", str(c.encoder)))
-    panel = plot.explorer("CartPole-v1", RegularEncoder(20), steps=1)
-    for name, kind in ENCODERS_BY_NAME.items():
-        control(panel, "encoder").value = name
-        assert str(kind(20)) in shown(panel)[0].replace("&#x27;", "'")
+def explore(env, encoder=None, steps=12):
+    return User(plot.explorer(env, encoder, steps=steps))
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """The lines of text that have been put into pictures."""
+    lines, write = [], Sheet.write
+
+    def noted(sheet, at, text, *arguments, **options):
+        lines.append(text)
+        write(sheet, at, text, *arguments, **options)
+
+    monkeypatch.setattr(Sheet, "write", noted)
+    return lines
+
+
+def ball_spikes(encoder, step):
+    """`(T, H, W)`, as an env gives them."""
+    env = spikeenv.GymEnvironment(Ball(), encoder)
+    env.reset(seed=0)
+    return [env.step(0)[0] for _ in range(step)][-1][0, :, 0].numpy() > 0
+
+
+def assert_the_code_makes_the_spikes(user, *, draw=False, **variables):
+    assert "spikeenv-error" not in user.markup, user.text
+    lines = [line for line in user.code.split("\n") if draw or not line.startswith("plot.")]
+    exec("\n".join(lines), variables)
+    made = [variables[name] for name in ("spikes", "spikes_a", "spikes_b") if name in variables]
+    for spikes, response in zip(made, user.panel._responses, strict=True):
+        assert np.array_equal(spikes.reshape(response.train.shape), response.train), user.code
+
+
+def test_a_drag_picks_the_ball_for_both_encoders(written):
+    user = explore(Ball(), [NOISY, LatencyEncoder(10)])
+    user["step"] = 5
+    written.clear()
+    x, y = FRAME_B
+    user.drag((x + 130, y + 90), (x + 110, y + 70))  # backwards, over rows 3-4 and columns 5-6
+    assert "Picked 4 neurons: rows 3 to 4, columns 5 to 6." in user.text
+    places = [line for line in written if re.fullmatch(r"\(\d+, \d+\)", line)]
+    assert places == ["(3, 5)", "(3, 6)", "(4, 5)", "(4, 6)"]
+    spikes = ball_spikes(NOISY, 5)
+    counts = re.findall(r"(\d+) spikes.*?(\d+) picked", user.image.words)
+    assert counts == [(str(spikes.sum()), str(spikes[:, 4, 5].sum())), ("4", "1")]
+    for x, y in (INPUT, FRAME_A, FRAME_B):
+        assert tuple(user.pixels[y + 59, x + 99]) == tuple(user.pixels[y + 100, x + 140]) == PICKED
+
+    # Of the raster's four rows, the third has a mark at each of the ball's spikes.
+    marks = user.pixels[396 + 26 : 606 : 52, 410 + 14 : 700 : 29].max(-1) == 0
+    assert (marks == spikes[:, 3:5, 5:7].reshape(10, 4).T).all() and marks.any()
+    user["Show all neurons"].click()
+    assert "picked" not in user.image.words and not (user.pixels == PICKED).all(-1).any()
+
+
+def test_a_vectors_neurons_are_grouped_by_their_value_and_named_in_its_units(written):
+    env = spikeenv.GymEnvironment("CartPole-v1", NOISY, preprocess=["auto", Population(3)])
+    user = explore(env)
+    written.clear()
+    user.drag((300, 110 + 150))
+    assert "Picked 3 neurons: pole angle [2]." in user.text
+    assert {f"pole angle [2] ≈ {angle}" for angle in (-0.21, 0, 0.21)} <= set(written)
+
+
+def test_the_time_steps_light_the_spikes_up_on_the_frame():
+    user, spikes = explore(Ball(), NOISY), ball_spikes(NOISY, 6)
+    user["step"] = 6
+    assert user["time step"].max == 9
+    for tick in (3, 9):
+        user["time step"] = tick
+        assert (user.lit(FRAME_A, FIRING) == spikes[tick]).all()
+        assert (user.lit(FRAME_A, HAS_FIRED) == spikes[:tick].any(0) & ~spikes[tick]).all()
+
+
+def test_each_encoder_has_its_fidelity_and_diagnoses_findings():
+    encoders, stage = [RegularEncoder(5), PoissonEncoder(5)], StepForward(0.05, max_events=5)
+    user = explore("CartPole-v1", encoders, steps=60)
+    env = spikeenv.GymEnvironment("CartPole-v1", encoders[0])
+    findings = spikeenv.diagnose(env, steps=61, progress=False)
+    assert findings and all(f"A: RegularEncoder: {finding}" in user.text for finding in findings)
+
+    user["temporal"] = "StepForward"
+    played = user.panel._clip.before
+    assert played.first.sum() > 1
+    events = stage(played.frames, first=played.first)
+    r2 = [fidelity(e, events, signal=played.frames, first=played.first).r2[0] for e in encoders]
+    assert re.findall(r"fidelity ([\d.]+)", user.image.words) == [f"{x:.2f}" for x in r2]
+    assert r2[0] > 0.8 > r2[1] and "fires at random, so it loses events" in user.text
+
+
+def test_settings_are_kept_and_a_new_encoder_takes_over_the_window():
+    user = explore(Ball(), RegularEncoder(20, max_prob=0.5))
+    user["time"] = "30"
+    user["encoder A"] = "Poisson"
+    assert "PoissonEncoder(time=30.0)" in user.code
+    user["time"], user["max_rate"] = "12", "250"
+    user["encoder A"] = "Regular"
+    assert "RegularEncoder(time=30.0, max_prob=0.5)" in user.code
+    user["encoder A"] = "Poisson"
+    assert "PoissonEncoder(time=12.0, max_rate=250.0)" in user.code
+
+
+def test_all_that_is_offered_works_and_its_code_makes_the_same_spikes():
+    # A window of three is too short for Phase, and for the change codes' usual counts.
+    user = explore("CartPole-v1", RegularEncoder(3), steps=25)
+    user["step"] = 24  # in the second episode
+    assert user["preprocess"].options == ("auto", "fit")
+    assert user["encoder A"].options == tuple(ENCODERS_BY_NAME)
+    assert {"DeltaHistory", "EventCamera", "SigmaDelta"} <= set(user["temporal"].options)
+    for menu in ("temporal", "encoder B", "preprocess"):
+        for option in user[menu].options[1:]:
+            user[menu] = option
+            assert_the_code_makes_the_spikes(user)
+        user[menu].index = 0
+
+
+def test_the_signed_presets_work_on_atari_and_the_users_env_is_unharmed():
+    env, twin = (spikeenv.GymEnvironment("ALE/Pong-v5", RegularEncoder(4)) for _ in range(2))
+    user = explore(env, steps=3)
+    assert {"rgb80", "ram"} < set(user["preprocess"].options)
+    assert not {"bindsnet", "fit"} & set(user["preprocess"].options)
+    user["preprocess"] = "ram"
+    for one in (env, twin):
+        one.reset(seed=1)
+    assert all(torch.equal(env.step(2)[0], twin.step(2)[0]) for _ in range(20))
+    assert_the_code_makes_the_spikes(user, env=env)
+
+
+def test_encoders_that_cannot_take_the_frames_are_held_back_with_the_reason():
+    game = Sampled(Box(-np.inf, np.inf, (2,)))
+    user = explore(game, NOISY)
+    assert user["preprocess"].value == "fit"
+    user["preprocess"] = "auto"
+    assert user["encoder A"].options == ("Repeat",) and user.has_picture
+    assert "Poisson needs frames in [0, 1], not [-inf, inf]. Choose the preprocess fit" in user.text
+    user["preprocess"] = "fit"
+    assert user["encoder A"].value == "Poisson"
+
+
+def test_an_env_opens_with_its_own_options_under_the_notebooks_name_for_it():
+    options = {"history_length": 1, "max_prob": 0.5, "time_first": True}
+    notebook = {"plot": plot, "mine": spikeenv.GymEnvironment(Ball(), NOISY, **options)}
+    user = User(eval("plot.explorer(mine, steps=14)", notebook))
+    user["step"] = 13
+    assert "mine.reset(seed=0)" in user.code and user.lit(INPUT, 128).sum() == 1
+    for stage in ("its own", "none", "Trail"):
+        user["temporal"] = stage
+        assert_the_code_makes_the_spikes(user, **notebook)
+    user.drag((INPUT[0] + 90, INPUT[1] + 90))
+    for chart in user["chart"].options[:2]:
+        user["chart"] = chart
+        assert_the_code_makes_the_spikes(user, draw=True, **notebook)
+
+
+def test_a_recording_opens_at_any_episode(tmp_path):
+    pytest.importorskip("h5py")
+    path = tmp_path / 'a "<b>".h5'
+    user = explore(spikeenv.record(Ball(), path, NOISY, episodes=3, history_length=1))
+    user["from episode"] = 1
+    user["step"] = 10
+    assert user.image.words.startswith("step 10, episode 2") and "<b>" not in user.markup
+    assert "blank: the history subtracts earlier frames" in user.text
+    user["step"], user["temporal"] = 5, "FrameStack"
+    assert_the_code_makes_the_spikes(user)
+
+
+def test_it_opens_on_motion_marks_episodes_and_explains_a_blank_frame():
+    user = explore(Ball(), NOISY, steps=11)
+    assert 3 <= user["step"].value <= 8
+    is_red = (user.pixels[10, 410:1006] == (200, 30, 30)).all(-1)
+    assert set((np.flatnonzero(is_red) + 1) * 12 // 596) == {0, 9}
+    user.drag((410 + 596 * 9.5 / 12, 20))
+    assert user.image.words.startswith("step 9, episode 1 begins")
+    user["temporal"] = "DeltaHistory"
+    assert "blank" not in user.text
+    user["step"] = 2
+    assert "blank: the history subtracts earlier frames" in user.text
+
+
+def test_a_users_encoder_gets_controls_and_its_errors_replace_the_picture():
+    user = explore("CartPole-v1", AboveEncoder(10), steps=1)
+    assert "; 40 spikes" in user.image.words and "spikeenv-error" not in user.markup
+    user["level"] = "13"
+    assert re.search(r"KeyError: '<i>unlucky'\nRaised in AboveEncoder.fire, line \d+", user.text)
+    assert "<i>" not in user.markup and "<pre>" not in user.markup
+    assert not user.has_picture and user["Save picture"].disabled
+    user["level"] = "1"
+    assert user.has_picture and "; 0 spikes" in user.image.words
+    assert_the_code_makes_the_spikes(user)
 
 
 def test_a_wrong_setting_is_shown_as_text_and_can_be_mended():
-    panel = plot.explorer("CartPole-v1", steps=1)
-    control(panel, "max_rate").value = "<i>"
-    assert "max_rate must be a number, got &#x27;&lt;i&gt;" in shown(panel)[0]
-    assert panel.children[3].layout.visibility == "hidden"
-    control(panel, "max_rate").value = ""
-    assert "max_rate=100.0" in shown(panel)[0]
+    user = explore(Ball(), NOISY)
+    user["max_rate"] = "<i>"
+    assert user.text.strip() == "TypeError: max_rate must be a number, got '<i>'."
+    assert "<i>" not in user.markup and not user.has_picture
+    user["max_rate"] = ""
+    assert "PoissonEncoder(time=10.0)" in user.code and user.has_picture
 
 
-def test_a_users_encoder_gets_controls():
-    @dataclass(frozen=True)
-    class AboveEncoder(Encoder):
-        level: float = 0.0
-
-        def fire(self, frames, keys, steps):
-            return (frames > self.level)[:, None].expand(-1, len(steps), -1)
-
-    panel = plot.explorer("CartPole-v1", AboveEncoder(10), steps=1)
-    assert ": 40 spikes" in shown(panel)[0]
-    control(panel, "level").value = "1"
-    assert ": 0 spikes" in shown(panel)[0]
+def test_long_work_says_so_and_dims_the_old_picture():
+    user, said = explore("CartPole-v1", NOISY), []
+    user.places[0].observe(lambda change: said.append(change.new), "value")
+    user["game"] = "MountainCar-v0"
+    dimmed = [plain(markup).strip() for markup in said if "spikeenv-stale" in markup]
+    assert dimmed[:2] == ["Opening MountainCar-v0…", "Playing 12 steps…"]
+    assert "Measuring A: PoissonEncoder…" in said[-2] and "spikeenv-working" not in said[-1]
 
 
-def test_without_ipywidgets_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ipywidgets", None)
-    with pytest.raises(ImportError, match=r"pip install '\.\[notebooks\]'"):
+def test_saving_the_picture_overwrites_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("explorer-1.png").write_text("mine")
+    user = explore(Ball(), NOISY)
+    user["Save picture"].click()
+    assert Path("explorer-1.png").read_text() == "mine"
+    assert Path("explorer-2.png").read_bytes() == user.image.png and "explorer-2.png" in user.text
+
+
+def test_the_words_that_a_notebook_keeps_stay_text():
+    still = Still()
+    for png in (b"", b"png"):
+        still.show(png, '"><b>')
+        assert "&quot;&gt;&lt;b&gt;" in still._output()["text/html"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"env": 3}, "env must be an id"),
+        ({"env": "CartPol-v1"}, "CartPole"),
+        ({"encoder": "Poisson"}, "encoder must be an Encoder"),
+        ({"encoder": [NOISY] * 3}, "one or two encoders, got 3"),
+        ({"steps": 2001}, "at most 2000"),
+    ],
+)
+def test_wrong_arguments_are_refused(arguments, message):
+    with pytest.raises((TypeError, ValueError, gymnasium.error.Error), match=message):
+        plot.explorer(**arguments)
+
+
+@pytest.mark.parametrize("package", ["ipywidgets", "anywidget"])
+def test_without_the_extra_the_error_says_what_to_install(package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match=rf"{package}.*pip install '\.\[notebooks\]'"):
         plot.explorer()

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from PIL import Image, ImageSequence
@@ -12,8 +13,11 @@ from PIL import Image, ImageSequence
 import spikeenv
 from spikeenv import plot
 from spikeenv.encoders import PoissonEncoder, RegularEncoder, RepeatEncoder
+from spikeenv.plot._frame_panel import FIRING, HAS_FIRED
 from spikeenv.plot._gif import save_gif
+from spikeenv.preprocess import Population, SplitSign
 from spikeenv.temporal import FrameDifference, FrameStack
+from tests.fakes import Scripted
 
 PLOTS = [plot.raster, plot.rate_map, plot.population_rate, plot.interval_histogram]
 # B = T = 4, so no shape tells the layout. Row 1: neuron 0 at steps 0, 1, 3 and neuron 5 at step 1.
@@ -47,6 +51,8 @@ def test_silence_of_any_shape_is_drawn_on_the_given_axes(draw, shape):
     ax = Figure(figsize=(2, 2)).add_subplot()
     assert draw(np.zeros(shape), "T", ax=ax) is ax and not pyplot.get_fignums()
     assert ax.get_xlabel()
+    if draw is not plot.raster and not ax.images:  # the others have a rate or a count going up
+        assert ax.get_ylim()[0] == 0 < ax.get_ylim()[1]
 
 
 @pytest.mark.parametrize("draw", PLOTS)
@@ -55,6 +61,40 @@ def test_the_layout_is_never_guessed(draw):
         draw(SPIKES)
     with pytest.raises(ValueError, match="there are 4 rows"):
         draw(SPIKES, "BT", row=4)
+
+
+def test_a_region_shows_its_neurons_alone_and_says_where_they_are():
+    ax = plot.raster(SPIKES, "BT", row=1, region=(1, None, 1, 3))
+    assert ax.lines[0].get_xydata().tolist() == [[1, 1]]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["(1, 1)", "(1, 2)"]
+    ax = plot.raster(SPIKES[1].flatten(1), "T", region=[0, 1])
+    assert ax.lines[0].get_xydata().tolist() == [[0, 0], [1, 0], [3, 0]]
+
+
+@pytest.mark.parametrize("region", [(0, 1), (1, 1, 0, 3), (0, 3, 0, 3), (-1, 2, 0, 3), "0123"])
+def test_a_wrong_region_is_refused_before_a_figure_is_made(region):
+    with pytest.raises(ValueError, match="region"):
+        plot.raster(SPIKES, "BT", region=region)
+    assert not pyplot.get_fignums()
+
+
+def test_a_window_lights_each_neuron_in_its_place_at_its_time():
+    shown = pictures(plot.window(SPIKES.transpose(0, 1), "TB", row=1, dt=0.5))
+    colours = {"fires": FIRING, "fired": HAS_FIRED, "dark": (0, 0, 0)}
+
+    def state(pixel):
+        return min(colours, key=lambda name: np.abs(pixel.astype(int) - colours[name]).sum())
+
+    first, last = (80, 60), (170, 245)  # the middles of neurons 0 and 5
+    assert [state(picture[first]) for picture in shown] == ["fires", "fires", "fired", "fires"]
+    assert [state(picture[last]) for picture in shown] == ["dark", "fires", "fired", "fired"]
+
+
+def test_a_window_refuses_what_it_cannot_draw():
+    with pytest.raises(ValueError, match="at most 2000 time steps"):
+        plot.window(np.zeros((2001, 1)), "T")
+    with pytest.raises(ValueError, match="NaN"):
+        plot.window(np.full((2, 1), np.nan), "T")
 
 
 def test_a_million_spikes_become_a_small_image_of_their_rates():
@@ -84,6 +124,32 @@ def test_stages_run_from_the_screen_to_the_spikes_that_the_env_gave():
     assert (first.images[0].get_array() == info["raw_obs"]).all()
     assert temporal.get_title() == "FrameDifference\n2x80x80"
     assert last.lines[0].get_xydata().tolist() == spikes.reshape(30, -1).nonzero().tolist() != []
+
+
+def test_a_faint_stage_is_drawn_faint_with_its_scale_and_its_channels_names():
+    frames = [np.full((1, 4, 4), value, np.float32) for value in (0, 0.14)]
+    game = Scripted(Box(0, 1, (1, 4, 4)), frames)
+    env = spikeenv.GymEnvironment(game, RegularEncoder(8), temporal=FrameDifference())
+    env.reset(seed=0)
+    env.step(0)
+    panel = plot.stages(env)[-2]
+    assert panel.images[0].get_array()[0, [0, -1], 0].tolist() == [round(0.14 * 255), 0]
+    assert [text.get_text() for text in panel.texts] == ["ON", "OFF"]
+    (scale,) = panel.child_axes
+    assert (scale.get_xlim(), scale.get_xlabel()) == ((0, 1), "peak 0.14")
+
+
+def test_no_label_is_cut_off():
+    env = spikeenv.GymEnvironment(
+        "CartPole-v1", RegularEncoder(8), preprocess=["auto", Population(3), SplitSign()]
+    )
+    env.reset(seed=0)
+    crowded = torch.ones(1, 9, 2, 40, 40)
+    drawn = [plot.stages(env)[0], plot.raster(crowded, "BT", region=(0, 30, 0, 30))]
+    for ax in [*drawn, *(draw(crowded, "BT") for draw in PLOTS)]:
+        ax.figure.draw_without_rendering()
+        used = ax.figure.get_tightbbox()
+        assert (used.min >= 0).all() and (used.max <= ax.figure.get_size_inches()).all()
 
 
 @pytest.mark.parametrize("game", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1"])
@@ -135,6 +201,6 @@ def test_the_other_plots_say_what_to_give_in_place_of_a_recording():
     pytest.importorskip("h5py")
     recording = spikeenv.Recording(Path(__file__).parents[1] / "recording/stored/floats.h5")
     calls = [partial(draw, given, "T") for draw in PLOTS for given in (recording, recording[0])]
-    for call in [*calls, partial(plot.stages, recording), partial(plot.explorer, env=recording)]:
+    for call in [*calls, partial(plot.stages, recording)]:
         with pytest.raises(TypeError, match=r"recording\[i\]\['spikes'\]"):
             call()

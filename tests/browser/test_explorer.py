@@ -8,10 +8,9 @@ from playwright.sync_api import expect
 import spikeenv
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.plot._frame_panel import FIRING, HAS_FIRED, PICKED
+from tests.analysis.explorer_user import FRAME_A, FRAME_B, INPUT
 
 IMPORTS = "import spikeenv\nfrom spikeenv import plot\nfrom spikeenv.encoders import *"
-# The top left corner of each 80x80 frame in the picture, where a neuron is three pixels wide.
-INPUT, FRAME_A, FRAME_B = (82, 110), (435, 110), (741, 110)
 BROKEN = """class Broken(Encoder):
     def fire(self, frames, keys, steps):
         raise KeyError("<b>$no$</b>")
@@ -19,7 +18,7 @@ BROKEN = """class Broken(Encoder):
 
 
 def neurons(pixels, corner, colour):
-    """`(80, 80)`: which neurons of one frame have that colour."""
+    """`(80, 80)`: which neurons of one frame have that colour. Each is three pixels wide."""
     x, y = corner
     return (pixels[y + 1 : y + 240 : 3, x + 1 : x + 240 : 3] == colour).all(-1)
 
