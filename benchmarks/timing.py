@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 
 def interleaved(
-    work: Mapping[str, Callable[[], object]], rounds: int = 15, burst_seconds: float = 0.03
+    work: Mapping[str, Callable[[], object]],
+    rounds: int = 15,
+    burst_seconds: float = 0.03,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Median seconds a call for each piece of work, timed in alternating bursts.
 
@@ -16,19 +19,19 @@ def interleaved(
     calls = {}
     for name, call in work.items():
         call()  # compiles, and fills caches
-        calls[name] = max(1, round(burst_seconds / _seconds_a_call(call, 3)))
+        calls[name] = max(1, round(burst_seconds / _seconds_a_call(call, 3, clock)))
     samples: dict[str, list[float]] = {name: [] for name in work}
     for _ in range(rounds):
         for name, call in work.items():
-            samples[name].append(_seconds_a_call(call, calls[name]))
+            samples[name].append(_seconds_a_call(call, calls[name], clock))
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def _seconds_a_call(call: Callable[[], object], calls: int) -> float:
-    start = time.perf_counter()
+def _seconds_a_call(call: Callable[[], object], calls: int, clock: Callable[[], float]) -> float:
+    start = clock()
     for _ in range(calls):
         call()
-    return (time.perf_counter() - start) / calls
+    return (clock() - start) / calls
 
 
 def duration(seconds: float) -> str:

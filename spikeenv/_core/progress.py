@@ -10,4 +10,5 @@ def progress_bar(*arguments: Any, leave: bool = False, **options: Any) -> Any:
     """tqdm's bar of text. Its widget would leave "model not found" in a saved notebook."""
     # Jupyter draws stderr on red, even the blank line that a finished bar leaves.
     is_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
-    return tqdm(*arguments, **options, leave=leave, file=sys.stdout if is_notebook else sys.stderr)
+    options |= {"leave": leave, "file": sys.stdout if is_notebook else sys.stderr}
+    return tqdm(*arguments, **options)

@@ -51,7 +51,7 @@ class FramePanel:
         cover = 1.0 if self._neurons.is_image else 0.6 + pictures / 255
         for colour, strength in ((HAS_FIRED, earlier), (FIRING, now)):
             lit = self._spread(strength.astype(np.float32)).max(-1, keepdims=True)
-            pictures += lit * (np.float32(colour) * cover - pictures)
+            pictures += lit * (np.array(colour, np.float32) * cover - pictures)
         self._paste(sheet, pictures)
 
     def label_rows(self, sheet: Sheet, room: int) -> None:
@@ -99,7 +99,8 @@ class FramePanel:
             zero = min(max(-low / (high - low), 0), 1)
             across = ((np.arange(self._room.width) + 0.5) / self._room.width)[:, None]
             shares = (across >= np.minimum(shares, zero)) & (across <= np.maximum(shares, zero))
-        return (shares * np.float32(255)).repeat(3 // shares.shape[-1], -1)
+        pictures: Array = (shares * np.float32(255)).repeat(3 // shares.shape[-1], -1)
+        return pictures
 
     def _paste(self, sheet: Sheet, pictures: Array) -> None:
         for plane, picture in zip(self.planes, pictures, strict=True):

@@ -54,8 +54,9 @@ class Neurons:
         numbers = np.arange(self.count)
         if region is None:
             return numbers
-        cut = map(slice, region[::2], region[1::2])
-        return numbers.reshape(self.shape)[..., *cut].ravel()
+        cut: Any = (..., *map(slice, region[::2], region[1::2]))
+        inside: Array = numbers.reshape(self.shape)[cut]
+        return inside.ravel()
 
     def around(self, numbers: Array) -> Region:
         """The smallest region that holds these neurons."""
@@ -78,7 +79,7 @@ class Neurons:
             return f"{self.name(first)} to {self.name(last)}"
         return ", ".join(
             f"{word} {start}" if stop == start + 1 else f"{word}s {start} to {stop - 1}"
-            for word, start, stop in (("row", *region[:2]), ("column", *region[2:]))
+            for word, start, stop in zip(("row", "column"), region[::2], region[1::2], strict=True)
         )
 
     @cached_property

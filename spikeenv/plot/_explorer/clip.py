@@ -94,13 +94,13 @@ class Clip:
 
     def liveliest_step(self) -> int:
         """A step with the most things in motion: the ball too, not the paddle alone."""
-        moving = np.flatnonzero(self.motion)
-        visible = [step for step in moving if self.frames[step].any()] or list(moving)
+        moving: list[int] = np.flatnonzero(self.motion).tolist()
+        visible = [step for step in moving if self.frames[step].any()] or moving
         frames = (self.before or self).frames
         if not visible:
             return 0
         if frames.ndim < 3:
-            return int(max(visible, key=self.motion.__getitem__))
+            return max(visible, key=self.motion.__getitem__)
 
         def moving_objects(step: int) -> int:
             changed = (frames[step] != frames[step - 1]).reshape(-1, *frames.shape[-2:]).any(0)

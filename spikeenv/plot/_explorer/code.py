@@ -69,7 +69,7 @@ def _from_new_env(scene: Scene, spelling: Spelling, encoders: dict[str, str]) ->
             spelling.uses("gymnasium.wrappers", "TimeLimit")
             base = f"TimeLimit({base}, {limit})"
         rules = source.options.episode
-        options["episode"] = rules and spelling.of(rules, "rules")
+        options["episode"] = spelling.of(rules, "rules") if rules else None
         options["max_prob"] = None if source.max_prob == 1 else repr(source.max_prob)
     arguments = [base, encoder, *(f"{name}={text}" for name, text in options.items() if text)]
     lines = [
@@ -115,7 +115,7 @@ def _from_recording(
 
 
 def _temporal(scene: Scene, spelling: Spelling) -> str | None:
-    return scene.clip.temporal and spelling.of(scene.clip.temporal, "temporal")
+    return spelling.of(scene.clip.temporal, "temporal") if scene.clip.temporal else None
 
 
 def _loop(scene: Scene, env: str, statement: str) -> list[str]:

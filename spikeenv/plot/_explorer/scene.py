@@ -45,7 +45,7 @@ class Trial:
         clip = self.clip
         try:
             frames = clip.frames * np.float32(self.codec.max_prob)
-            signal = clip.before and clip.before.frames
+            signal = clip.before.frames if clip.before else None
             fit = fidelity(self.encoder, frames, signal=signal, first=clip.first, seed=source.seed)
             self.fidelity = fit.r2[0]
         except Exception as error:  # the picture is still right without it
