@@ -78,7 +78,7 @@ def test_a_drag_picks_the_ball_for_both_encoders(written):
     places = [line for line in written if re.fullmatch(r"\(\d+, \d+\)", line)]
     assert places == ["(3, 5)", "(3, 6)", "(4, 5)", "(4, 6)"]
     spikes = ball_spikes(NOISY, 5)
-    counts = re.findall(r"(\d+) spikes.*?(\d+) picked", user.image.words)
+    counts = re.findall(r"(\d+) spikes.*?(\d+) from those picked", user.image.words)
     assert counts == [(str(spikes.sum()), str(spikes[:, 4, 5].sum())), ("4", "1")]
     for x, y in (INPUT, FRAME_A, FRAME_B):
         assert tuple(user.pixels[y + 59, x + 99]) == tuple(user.pixels[y + 100, x + 140]) == PICKED
@@ -155,7 +155,7 @@ def test_the_signed_presets_work_on_atari_and_the_users_env_is_unharmed():
     env, twin = (spikeenv.GymEnvironment("ALE/Pong-v5", RegularEncoder(4)) for _ in range(2))
     user = explore(env, steps=3)
     assert {"rgb80", "ram"} < set(user["preprocess"].options)
-    assert not {"bindsnet", "fit"} & set(user["preprocess"].options)
+    assert "bindsnet" not in user["preprocess"].options
     user["preprocess"] = "ram"
     for one in (env, twin):
         one.reset(seed=1)

@@ -54,7 +54,7 @@ def test_the_three_questions(open_notebook):
     ball = np.s_[:, top:bottom, left:right]
     x, y = INPUT
     notebook.drag((x + 3 * left + 1, y + 3 * top + 1), (x + 3 * right - 2, y + 3 * bottom - 2))
-    notebook.shows(f"; {poisson[ball].sum()} picked")
+    notebook.shows(f"; {poisson[ball].sum()} from those")
     expect(notebook.explorer).to_contain_text(f"rows {top} to {bottom - 1}")
     expect(notebook.explorer).to_contain_text(f"region=({top}, {bottom}, {left}, {right})")
     assert tuple(notebook.pixels()[y + 3 * top - 1, x + 3 * left - 1]) == PICKED
@@ -62,7 +62,7 @@ def test_the_three_questions(open_notebook):
     # How does another encoder differ on this frame?
     _, latency = breakout(step, LatencyEncoder(50))
     notebook.choose("encoder B", "Latency")
-    notebook.shows(rf"B: LatencyEncoder; {latency.sum():,} spikes.*; {latency[ball].sum()} picked")
+    notebook.shows(rf"B: LatencyEncoder; {latency.sum():,} spikes.*; {latency[ball].sum()} from those")
     notebook.shows(rf"A: PoissonEncoder; {poisson.sum():,} spikes.* fidelity 0\.\d.* fidelity 1\.")
 
     # What does one step look like as it unfolds?

@@ -14,7 +14,8 @@ def error_text(error: BaseException) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if _is_users(frame)
     ]
-    return "".join(traceback.format_exception_only(error)).strip() + "".join(places[-1:])
+    words = "".join(traceback.format_exception_only(error)).strip()
+    return words.removeprefix(f"{type(error).__module__}.") + "".join(places[-1:])
 
 
 def _is_users(frame: FrameType) -> bool:

@@ -131,9 +131,11 @@ class Scene:
         """An encoder's spikes and its fidelity, in words."""
         total, r2 = int(response.counts.sum()), response.trial.fidelity
         rate = 1000 * total / len(response.counts) / response.encoder.time
-        spikes = f"{total:,} spikes, {rate:.3g} Hz"
+        spikes = f"{total:,} spikes, {rate:{',.0f' if rate >= 100 else '.3g'}} Hz"
+        if response.train.dtype != bool:
+            spikes = f"{total:,} analog values"
         if self.region:
-            spikes += f"; {int(response.counts[self.picked].sum()):,} picked"
+            spikes += f"; {int(response.counts[self.picked].sum()):,} from those picked"
         share = "…" if r2 is None else "unknown" if np.isnan(r2) else f"{r2:.2f}"
         return spikes, f"fidelity {share}; error in this frame {response.error:.3f}"
 

@@ -79,9 +79,7 @@ class PlainSource(Source):
             with suppress(ValueError):
                 options = FrameOptions(preprocess=self._preprocess(name))
                 spaces[name] = options.pipeline(self._context, need_unit=False).space
-        if not (self._context.game and len(self._context.space.shape or ()) > 1):
-            spaces[FIT] = None  # on Atari screens it would be "binary" again
-        return spaces
+        return spaces | {FIT: None}
 
     @cached_property
     def _fitted(self) -> Any:
