@@ -15,7 +15,7 @@ from spikeenv.encoders import PoissonEncoder
 from spikeenv.preprocess import CenterSurround
 from tests.analysis.explorer_user import INPUT
 from tests.browser import lab
-from tools.encoder_gallery import DOCS, save
+from tools.doc_parts import DOCS, save
 
 CELL = """from spikeenv import plot
 from spikeenv.encoders import LIFEncoder, PoissonEncoder
