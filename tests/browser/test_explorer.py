@@ -62,7 +62,9 @@ def test_the_three_questions(open_notebook):
     # How does another encoder differ on this frame?
     _, latency = breakout(step, LatencyEncoder(50))
     notebook.choose("encoder B", "Latency")
-    notebook.shows(rf"B: LatencyEncoder; {latency.sum():,} spikes.*; {latency[ball].sum()} from those")
+    notebook.shows(
+        rf"B: LatencyEncoder; {latency.sum():,} spikes.*; {latency[ball].sum()} from those"
+    )
     notebook.shows(rf"A: PoissonEncoder; {poisson.sum():,} spikes.* fidelity 0\.\d.* fidelity 1\.")
 
     # What does one step look like as it unfolds?
