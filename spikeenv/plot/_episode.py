@@ -15,9 +15,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import BboxBase
-from tqdm.auto import tqdm
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import Moment, play, require_spiking
 from spikeenv._recording.dataset import Recording
@@ -44,7 +44,7 @@ class Animation:
 
     def _repr_html_(self) -> str:
         data = base64.b64encode(self.gif).decode()
-        return f'<img alt="an episode and its spikes" src="data:image/gif;base64,{data}">'
+        return f'<img alt="an animation of spikes" src="data:image/gif;base64,{data}">'
 
 
 def gif_path(path: str | PathLike[str]) -> Path:
@@ -97,8 +97,8 @@ def refuse_recording(user: str, env: object) -> None:
     """Say how to draw a recording, if `user`, which needs an env, was given one."""
     if isinstance(env, Recording):
         raise TypeError(
-            f"{user} needs an env, not a Recording. Animate that with plot.episode, or give "
-            "recording[i]['spikes'] with the layout 'T' to a plot such as plot.raster."
+            f"{user} needs an env, not a Recording. Open that with plot.episode or plot.explorer, "
+            "or give recording[i]['spikes'] with the layout 'T' to a plot such as plot.raster."
         )
 
 
@@ -124,7 +124,7 @@ def animate(
     """The animation of observations that `codec` encodes."""
     pictures = _pictures(moments, codec, start, input_title)
     gif = io.BytesIO()
-    with tqdm(pictures, "drawing", len(moments), leave=False, disable=not progress) as shown:
+    with progress_bar(pictures, "drawing", len(moments), disable=not progress) as shown:
         save_gif(gif, shown, fps)
     return Animation(gif.getvalue())
 
