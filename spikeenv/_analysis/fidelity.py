@@ -33,13 +33,6 @@ class Fidelity(NamedTuple):
     step_weights: Array
 
 
-def r2_input(
-    encoder: Encoder, frames: Array, *, signal: Array | None = None, seed: int = 0
-) -> float:
-    """The share of the variance of `signal`, by default `frames`, that the spikes carry."""
-    return fidelity(encoder, frames, signal=signal, seed=seed).r2[0]
-
-
 def lines_up(frame: tuple[int, ...], signal: tuple[int, ...]) -> bool:
     """Whether a frame's shape is one or more blocks, such as ON and OFF, of the signal's shape."""
     rest = signal[1:]
@@ -95,7 +88,8 @@ def _varying(values: Array, most: int) -> Array:
     if len(columns) <= most:
         return columns
     ranked = columns[values.var(0)[columns].argsort(kind="stable")]
-    return ranked.take((2 * np.arange(most) + 1) * len(ranked) // (2 * most))
+    chosen: Array = ranked[(2 * np.arange(most) + 1) * len(ranked) // (2 * most)]
+    return chosen
 
 
 def _binned_trains(
@@ -155,7 +149,8 @@ def _smooth_basis(bins: int, trains: int) -> torch.Tensor:
     """
     times = torch.arange(bins, dtype=torch.float64, device="cpu") / bins
     each = torch.linalg.cholesky(torch.exp(-(times[:, None] - times).abs()))
-    basis: torch.Tensor = torch.block_diag(*[each] * trains, each.new_ones(1, 1))
+    blocks = [*[each] * trains, each.new_ones(1, 1)]
+    basis: torch.Tensor = torch.block_diag(*blocks)  # type: ignore[no-untyped-call]
     return basis
 
 
