@@ -1,7 +1,7 @@
 """Follows observed values through the stages, to say what each element or channel stands for."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,9 @@ from spikeenv.temporal import EventCamera, FrameDifference, FrameStack, StepForw
 from spikeenv.temporal._chain import Chain
 from spikeenv.temporal._stateless import EachFrame
 
+_COPYING: dict[str | None, Any] = {
+    kind.__name__: kind for kind in (EventCamera, FrameDifference, FrameStack, StepForward)
+}
 _VALUES_OF_TASKS = {
     "cartpole": ("cart position", "cart speed", "pole angle", "pole speed"),
     "mountain_car": ("position", "speed"),
@@ -87,6 +90,19 @@ def after_temporal(stage: TemporalStage, space: Box, meanings: list[Meaning]) ->
         space = output_of(step, space)
         meanings = _fitting(_after(inner, meanings, ()), space.shape)
     return meanings
+
+
+def of_recording(shape: tuple[int, ...], temporal: Mapping[str, Any] | None) -> list[Meaning]:
+    """The meanings of stored frames, from the description of the temporal stage that made them."""
+    settings, meanings = dict(temporal or {}), numbered(shape)
+    kind = _COPYING.get(name := settings.pop("type", None))
+    if name == Chain.__name__ and len(shape) > 2:  # three such planes need not be colours
+        return [Meaning(f"plane {place}") for place in range(len(meanings))]
+    words = _copies(kind(**settings)) if kind else ("",)
+    count = len(meanings) // len(words)
+    each = numbered((count,) if len(shape) < 2 else (count, *shape[-2:]))
+    copies = [Meaning(f"{word} {meaning}".strip()) for word in words for meaning in each]
+    return _fitting(copies, shape)
 
 
 def _fitting(meanings: list[Meaning], shape: tuple[int, ...]) -> list[Meaning]:

@@ -51,8 +51,9 @@ class Area(NamedTuple):
 
 
 def _touched(one: float, other: float, pixels: int, count: int) -> tuple[int, int]:
-    first, last = (min(max(int(at) * count // pixels, 0), count - 1) for at in sorted((one, other)))
-    return first, last + 1
+    """All the cells that the pixels from `one` to `other` show, of which each may pool many."""
+    first, last = (min(max(int(at), 0), pixels - 1) for at in sorted((one, other)))
+    return first * count // pixels, max(last * count // pixels + 1, (last + 1) * count // pixels)
 
 
 class Sheet:

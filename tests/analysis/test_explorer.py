@@ -16,9 +16,9 @@ from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, LatencyEncoder, PoissonEncoder, RegularEncoder
 from spikeenv.plot._explorer.outputs import Still
 from spikeenv.plot._frame_panel import FIRING, HAS_FIRED, PICKED
-from spikeenv.plot._sheet import Sheet
+from spikeenv.plot._sheet import Area, Sheet
 from spikeenv.preprocess import Population
-from spikeenv.temporal import StepForward
+from spikeenv.temporal import FrameDifference, FramePool, FrameStack, StepForward
 from tests.analysis.explorer_user import FRAME_A, FRAME_B, INPUT, Ball, User, plain
 from tests.fakes import Sampled
 
@@ -280,3 +280,52 @@ def test_without_the_extra_the_error_says_what_to_install(package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match=rf"{package}.*pip install '\.\[notebooks\]'"):
         plot.explorer()
+
+
+def test_a_click_picks_all_the_rows_that_its_pixel_pools():
+    area = Area(0, 0, 10, 200)
+    assert area.rows_between((0, 3), (0, 3), 6400) == (96, 128)
+    assert area.rows_between((0, 199), (0, 500), 6400) == (6368, 6400)
+    assert area.rows_between((0, 49), (0, 49), 4) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("stage", "planes"),
+    [(FrameStack(3), ["2 ago", "1 ago", "now"]), (FrameDifference(), ["ON", "OFF"])],
+)
+def test_a_recorded_temporal_stage_keeps_its_planes_and_claims_no_all_clear(
+    stage, planes, tmp_path
+):
+    pytest.importorskip("h5py")
+    env = gymnasium.wrappers.TimeLimit(Ball(), 6)
+    user = explore(spikeenv.record(lambda: env, tmp_path / "r.h5", episodes=1, temporal=stage))
+    assert list(map(str, user.panel._clip.meanings)) == planes
+    assert "nothing is diagnosed" in user.text and "nothing is silent" not in user.text
+
+
+def test_the_code_spells_a_temporal_list_and_an_infinite_setting():
+    stages = [FramePool(2), FrameDifference()]
+    env = spikeenv.GymEnvironment("CartPole-v1", AboveEncoder(3), temporal=stages)
+    user = explore(env)
+    user["preprocess"], user["level"] = "auto", "-inf"
+    assert "temporal=[FramePool(n=2), FrameDifference()]" in user.code
+    assert_the_code_makes_the_spikes(user, env=env)
+
+
+def test_a_threshold_is_one_number_or_one_for_each_element():
+    stage = StepForward([0.01, 0.02, 0.03, 0.04])
+    user = explore(spikeenv.GymEnvironment("CartPole-v1", RegularEncoder(1), temporal=stage))
+    user["threshold"] = "0.1"
+    assert user.panel._clip.temporal == StepForward(0.1)
+    user["temporal"] = "StepForward"
+    user["threshold"] = "0.1, 0.2, 0.1, 0.2"
+    assert user.panel._clip.temporal.threshold == (0.1, 0.2, 0.1, 0.2)
+
+
+def test_an_encoder_that_cannot_be_remade_has_no_controls():
+    class Fixed(AboveEncoder):
+        def __init__(self, gain):
+            super().__init__(4, level=gain)
+
+    user = explore(Ball(), Fixed(0.5))
+    assert "spikeenv-error" not in user.markup and not user.panel._encoders[0].shown.controls

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from spikeenv.encoders._callable import CallableEncoder
 from spikeenv.plot._episode import MOST_STEPS
 from spikeenv.plot._explorer.scene import INTERVALS, RASTER, Response, Scene
 from spikeenv.plot._explorer.sources import (
@@ -15,6 +16,7 @@ from spikeenv.plot._explorer.sources import (
     SpikingSource,
 )
 from spikeenv.plot._explorer.spelling import Spelling, Variables, literal
+from spikeenv.temporal._chain import Chain
 
 _LONGEST_LINE = 100
 
@@ -41,6 +43,8 @@ def code_for(scene: Scene, variables: Variables, originals: Sequence[Any]) -> st
         lines = _from_own_env(scene, spelling, encoders)
     else:
         lines = _from_new_env(scene, spelling, encoders)
+    if any(isinstance(response.encoder, CallableEncoder) for response in scene.responses):
+        lines.append("# A function gets no key: if it draws at random, its spikes will differ.")
     spelling.uses("spikeenv", "plot")
     each = list(zip(encoders, scene.responses, strict=True))
     lines += [_chart(scene, spikes, response) for spikes, response in each]
@@ -115,7 +119,11 @@ def _from_recording(
 
 
 def _temporal(scene: Scene, spelling: Spelling) -> str | None:
-    return spelling.of(scene.clip.temporal, "temporal") if scene.clip.temporal else None
+    stage = scene.clip.temporal
+    if isinstance(stage, Chain):  # the user wrote a list
+        each = (spelling.of(item, f"temporal_{place}") for place, item in enumerate(stage.stages))
+        return f"[{', '.join(each)}]"
+    return spelling.of(stage, "temporal") if stage else None
 
 
 def _loop(scene: Scene, env: str, statement: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The explorer's menus, and the controls for the settings of an encoder or a stage."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass, replace
@@ -67,9 +68,7 @@ class Settings:
 
     def __init__(self, original: Any, changed: Callable[[Any], None]) -> None:
         self.original, self.controls = original, dict[str, Any]()
-        # A function's window is whatever it returns.
-        has_fields = is_dataclass(original) and not isinstance(original, CallableEncoder)
-        self._fields = {field.name: field for field in fields(original)} if has_fields else {}
+        self._fields = {f.name: f for f in fields(original)} if _can_be_remade(original) else {}
         for name, field in self._fields.items():
             if field.init and field.repr and _can_be_typed(value := getattr(original, name)):
                 self.controls[name] = _field_control(name, value, changed)
@@ -105,9 +104,12 @@ class Settings:
             return typed
         if not typed.strip():
             return was if default is MISSING else default
-        if isinstance(was, tuple):
-            return tuple(_number_or_word(item) for item in typed.split(","))
-        return typed.strip() if isinstance(was, str) else _number_or_word(typed)
+        if isinstance(was, str):
+            return typed.strip()
+        items = tuple(_number_or_word(item) for item in typed.split(","))
+        # One number may stand for several, as a threshold does for each element's.
+        stays_tuple = isinstance(was, tuple) and (len(was) == 1 or isinstance(items[0], str))
+        return items if stays_tuple or len(items) > 1 else items[0]
 
 
 class Chooser:
@@ -143,6 +145,17 @@ class Chooser:
             self._settings[name] = new
         self.shown = self._settings[name]
         self.row.children = [self.menu.widget, *self.shown.controls.values()]
+
+
+def _can_be_remade(original: Any) -> bool:
+    """Whether its constructor takes its fields. A function's window is whatever it returns."""
+    if not is_dataclass(original) or isinstance(original, CallableEncoder):
+        return False
+    try:
+        inspect.signature(type(original)).bind(**{f.name: None for f in fields(original) if f.init})
+    except TypeError:
+        return False
+    return True
 
 
 def _can_be_typed(value: object) -> bool:

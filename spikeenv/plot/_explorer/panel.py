@@ -263,7 +263,12 @@ def _findings(scene: Scene) -> Iterator[str]:
     for title, response in zip(scene.titles(), scene.responses, strict=True):
         trial = response.trial
         for sought, error in trial.failures.items():
-            yield paragraph(f"{title} has no {sought}. {error_text(error)}", "error")
+            yield paragraph(
+                f"{title}: the {sought} could not be found. {error_text(error)}", "error"
+            )
         if trial.findings == [] and "findings" not in trial.failures:
             yield paragraph(f"{title}: nothing is silent, saturated, clipped or coarse.")
         yield from (paragraph(f"{title}: {finding}") for finding in trial.findings or ())
+    is_stored = isinstance(scene.source, RecordingSource) and not scene.source.hides_signal
+    if is_stored and any(response.trial.findings for response in scene.responses):
+        yield paragraph("These frames are stored: other preprocessing needs a new recording.")

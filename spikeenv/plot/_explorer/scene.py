@@ -21,6 +21,10 @@ from spikeenv.plot._raster_panel import compact
 
 SPIKES, DECODED = FRAME_VIEWS = ("spikes", "decoded")
 RASTER, POPULATION_RATE, INTERVALS = CHARTS = ("raster", "population rate", "intervals")
+_ONLY_CHANGES = (
+    "the recording holds only what its temporal stage gave, so the fidelity is of that, and "
+    "nothing is diagnosed. Open the env to see what the stage loses."
+)
 
 
 class Trial:
@@ -51,6 +55,9 @@ class Trial:
         except Exception as error:  # the picture is still right without it
             self.fidelity, self.failures["fidelity"] = np.nan, error
         findings = [self._lost_events] if self._lost_events else []
+        if source.hides_signal:
+            self.findings = [*findings, _ONLY_CHANGES]
+            return
         try:
             with source.env_with(choice, clip.temporal, self.encoder) as env:
                 steps = max(len(clip.frames), FEWEST_STEPS)

@@ -24,7 +24,7 @@ from spikeenv._recording.description import _AbsentEncoder
 from spikeenv.encoders import Encoder, NullEncoder
 from spikeenv.encoders._limits import check_size
 from spikeenv.plot._explorer.clip import Clip
-from spikeenv.plot._meaning import numbered, of_pipeline
+from spikeenv.plot._meaning import of_pipeline, of_recording
 from spikeenv.preprocess import Axes, Rescale
 from spikeenv.temporal import TemporalStage
 
@@ -38,8 +38,10 @@ class Source(ABC):
     Attributes:
         given: What the user gave.
         encoder, temporal, max_prob: Its own, if it has them.
+        hides_signal: Whether its frames come from a temporal stage whose input is gone.
     """
 
+    hides_signal = False
     encoder: Encoder | None = None
     temporal: TemporalStage | None = None
     max_prob = 1.0
@@ -160,6 +162,7 @@ class RecordingSource(Source):
             raise ValueError(f"{given.path} holds no step yet. Record a game first.")
         self.episode, self.start = episode, int(given.episode_lengths[:episode].sum())
         self.max_prob = given.codec.max_prob
+        self.hides_signal = given.config["temporal"] is not None
         if not isinstance(given.codec.encoder, NullEncoder | _AbsentEncoder):
             self.encoder = given.codec.encoder
 
@@ -171,7 +174,7 @@ class RecordingSource(Source):
         return Clip(
             data["frames"],
             space,
-            numbered(space.shape),
+            of_recording(space.shape, self.given.config["temporal"]),
             data["keys"],
             data["first"],
             screens=[None] * len(data["keys"]),

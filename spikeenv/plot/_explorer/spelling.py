@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
@@ -23,6 +24,8 @@ def variables_holding(values: Iterable[object], namespace: Mapping[str, object])
 
 def literal(value: object) -> str | None:
     """`value` as a Python literal; None if it has none."""
+    if type(value) is float and not math.isfinite(value):
+        return f'float("{value}")'
     text = json.dumps(value, ensure_ascii=False) if type(value) is str else repr(value)
     try:
         ast.literal_eval(text)
