@@ -7,12 +7,13 @@ its own mean, so that a background earns nothing.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import is_built_in
 from spikeenv._core.threads import one_torch_thread
 from spikeenv._envs.policies import seeded_globals
 from spikeenv.encoders import Encoder
@@ -66,18 +67,21 @@ def fidelity(
     steps_a_bin = math.ceil(encoder.steps * blocks * (1 + has_memory) / _MOST_WEIGHTS) or 1
     bins = np.arange(0, encoder.steps, steps_a_bin)
     most = max(_FITTED_VALUES // (len(frames) * len(bins) * max(blocks, 1)), _FEWEST_ELEMENTS)
-    values = signal.reshape(len(signal), -1)[scored]
-    elements = _varying(values, most)
+    elements = _varying(signal.reshape(len(signal), -1)[scored], most)
     if not len(elements) or not lines_up(frames.shape[1:], signal.shape[1:]):
         return Fidelity([math.nan] * (1 + len(noises)), np.ones(encoder.steps))
     neurons = (elements[:, None] + signal[0].size * np.arange(blocks)).ravel()
-    targets, fits = values[:, elements], []
+    targets, fits = [signal.reshape(len(signal), -1)[:, elements]], []
+    if has_memory and first[1:].any():  # a change code need not tell where an episode began
+        starts = np.maximum.accumulate(first * np.arange(len(first)))
+        targets.append(targets[0] - targets[0][starts])
     with one_torch_thread(), seeded_globals(seed):
         for trains in _binned_trains(encoder, frames, neurons, bins, noises, seed):
             inputs = trains.swapaxes(1, 2).reshape(len(frames), len(elements), -1)
             if has_memory:
                 inputs = np.concatenate([inputs, _sums_since(first, inputs)], 2)
-            fits.append(_cross_validated(inputs[scored], targets, len(bins)))
+            each = (_cross_validated(inputs[scored], t[scored], len(bins)) for t in targets)
+            fits.append(max(each, key=lambda fit: fit[0]))
     step_weights = fits[0][1][: len(bins)].repeat(steps_a_bin)[: encoder.steps]
     return Fidelity([r2 for r2, _ in fits], step_weights)
 
@@ -98,9 +102,10 @@ def _binned_trains(
     """The spikes `(N, bins, neurons)` as sent, and under each noise."""
     random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(3,)))
     size, chunks = max(_CHUNK_VALUES // (frames[0].size * encoder.steps), 1), []
+    cheapest: Any = {"dtype": torch.bool} if is_built_in(encoder) and not encoder.analog else {}
     for some in np.split(frames, range(size, len(frames), size)):
         *keys, noise_seed = random.integers(2**63, size=len(some) + 1).tolist()
-        spikes = encoder.encode(some, keys, dtype=torch.float32 if encoder.analog else torch.bool)
+        spikes = encoder.encode(some, keys, **cheapest)
         sent = spikes.numpy().reshape(len(some), encoder.steps, -1).take(neurons, 2)
         sent = sent.astype(np.float32)
         versions = [sent, *(noise(sent, noise_seed) for noise in noises)]
@@ -139,7 +144,7 @@ def _cross_validated(inputs: Array, targets: Array, bins: int) -> tuple[float, A
         guessed = held[..., :-1] @ weights[-1] - means[:, :-1] @ weights[-1]
         missed += float((wanted - guessed).square().sum())
         spread += float(wanted.square().sum())
-    return max(0.0, 1 - missed / spread), torch.stack(weights).mean(0).numpy()
+    return max(0.0, 1 - missed / spread) if spread else 0.0, torch.stack(weights).mean(0).numpy()
 
 
 def _smooth_basis(bins: int, trains: int) -> torch.Tensor:

@@ -50,14 +50,14 @@ def head_for(space: Space[Any]) -> Head:
 
 
 class GaussianHead(Head):
-    """Normal choices with a trained spread. -1 and 1 stand for the Box's bounds, if it has both."""
+    """Normal choices with a trained spread. -1 and 1 stand for the bounds that the Box has."""
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__()
         self._space, self.size = space, math.prod(space.shape)
         low, high = bounds_of(space)
-        bounded = np.isfinite(high - low)
-        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+        high = np.where(np.isfinite(high), high, low + 2)
         self._middle, self._reach = (high + low) / 2, (high - low) / 2
         self.log_spread = torch.nn.Parameter(torch.full((self.size,), _FIRST_LOG_SPREAD))
 

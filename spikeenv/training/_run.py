@@ -96,7 +96,7 @@ class Run:
     def resume(self) -> tuple[torch.Tensor, Info]:
         """Restore all that `save` wrote. Returns the spikes and info that the envs were at.
 
-        If the envs could not be saved, they begin new games, from seeds not used before.
+        Envs that could not be saved or replayed begin new games, from seeds not used before.
         """
         saved, path = self._checkpoint.read(), self._checkpoint.path
         if saved["parts"].keys() != self._parts.keys():
@@ -105,11 +105,7 @@ class Run:
                 f"{list(self._parts)}. Give the parts that it was saved with."
             )
         self._seed = saved.get("seed", 0)
-        if saved["envs"] is None:
-            warnings.warn(f"{path} was saved without its envs: they begin new games.", stacklevel=2)
-            observation = self._envs.reset(seed=self._seed + saved["steps"])
-        else:
-            observation = self._envs.load_state_dict(saved["envs"])
+        observation = self._resumed_envs(saved)
         for name, part in self._parts.items():
             part.load_state_dict(saved["parts"][name])
         self.steps, self.games = saved["steps"], saved["games"]
@@ -117,6 +113,16 @@ class Run:
         set_device_random_states(saved.get("device_random", {}))
         self._checkpoint.adopt()
         return observation
+
+    def _resumed_envs(self, saved: dict[str, Any]) -> tuple[torch.Tensor, Info]:
+        fault = "was saved without its envs"
+        if saved["envs"] is not None:
+            try:
+                return self._envs.load_state_dict(saved["envs"])
+            except RuntimeError as error:  # other settings are a ValueError, and are refused
+                fault = f"has envs that cannot be restored ({error})"
+        warnings.warn(f"{self._checkpoint.path} {fault}: they begin new games.", stacklevel=3)
+        return self._envs.reset(seed=self._seed + saved["steps"])
 
     def count(self, info: Info) -> None:
         """Take note of one `envs.step`, from the info that it returned."""

@@ -89,7 +89,8 @@ def train(
         with task.batch(games, autoreset="hold") as envs:
             figures = assess(network, envs)
         agent = agent_with(**figures, steps=run.steps, cpu_seconds=notes.cpu_seconds)
-        if path:
+        is_only_loaded = resume and not steps
+        if path and not is_only_loaded:
             _report.write(path, agent, run, {"env": task.name, **notes.arguments})
             if gif:
                 _report.write_gif(path, agent, task, progress)

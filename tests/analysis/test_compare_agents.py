@@ -1,12 +1,13 @@
 """`compare_agents`, mostly with learners that take no time and whose scores are known."""
 
 import csv
+import functools
 import json
 import math
 import os
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from xml.etree import ElementTree
 
 import gymnasium
@@ -19,6 +20,7 @@ from PIL import Image
 import spikeenv
 from spikeenv import AgentComparison, compare_agents
 from spikeenv import encoders as e
+from spikeenv._analysis.agents.identity import identity
 from spikeenv._cli import main
 from spikeenv.training import train
 
@@ -259,3 +261,51 @@ def test_a_run_kept_in_format_1_is_found_and_not_repeated(tmp_path, monkeypatch)
     (row,) = compare_agents("CartPole-v1", e.RegularEncoder(8), folder=folder, **arguments)
     stored = json.loads(next(folder.rglob("result.json")).read_text())["figures"]
     assert all(row[column] == stored[column] for column in stored.keys() - {"curve"})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda word: lambda: word,
+        lambda word: {"config": SimpleNamespace(layers=[word])},
+        lambda word: {"file": Path(word)},
+        lambda word: functools.partial(print, end=word),
+        lambda word: MethodType(reads_the_first_step, SimpleNamespace(word=word)),
+        lambda word: {"a": lambda: Copy("a"), "b": lambda: Copy("b")}[word],
+    ],
+)
+def test_what_a_function_or_an_option_holds_tells_runs_apart(make):
+    one, again, other = (json.dumps(identity(make(word))) for word in "aab")
+    assert one == again != other
+
+
+def test_a_learner_is_scored_in_the_env_that_it_trained_in(tmp_path):
+    class NoLayers(torch.nn.Module):
+        def forward(self, spikes):
+            assert (spikes.shape, spikes.dtype) == ((4, 3, 1), torch.bool)
+            return spikes[0, :, 0].long()
+
+    def learner(env, encoder, *, steps, seed, **options):
+        spikeenv.BatchedEnvironment(env, 1, encoder, **options).close()
+        return NoLayers()
+
+    options = {"time_first": True, "dtype": torch.bool, "games": 3, "seeds": 1}
+    (row,) = quick(tmp_path, REGULAR, train=learner, **options)
+    assert row["score"] == 10 and math.isnan(row["energy"])
+
+
+def test_a_network_with_its_own_spikes_gets_frames_and_the_noise(tmp_path):
+    class Network(torch.nn.Module):
+        def __init__(self, encoder):
+            super().__init__()
+            self.spikes = spikeenv.nn.Spikes(encoder, time_first=True)
+
+        def forward(self, frames):
+            return self.spikes(frames).any(0)[:, 0].long()
+
+    def learner(env, encoder, *, steps, seed):
+        return Network(encoder)
+
+    regular, null = quick(tmp_path, [REGULAR, None], train=learner, seeds=1, drop=1)
+    assert regular["score"] == 10 > 7 > regular["score_dropped"]
+    assert regular["input_spikes"] == 4 * null["input_spikes"]

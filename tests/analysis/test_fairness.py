@@ -254,3 +254,25 @@ def test_the_first_frames_of_episodes_are_not_scored():
         for given in (ids, None)
     )
     assert marked == 0 and unmarked > 0.95
+
+
+def test_a_change_code_is_not_judged_by_a_quiet_opening_or_by_where_episodes_begin():
+    steps = {"encoders": e.RegularEncoder(4), "temporal": StepForward(0.02, max_events=4)}
+    late = np.concatenate([np.full((80, 3), 0.5), WAVES])
+    assert compare(late, steps=60, **steps)["Regular"]["r2_input"] > 0.9
+    ids = np.arange(600) // 30
+    assert compare(WAVES, episode_ids=ids, seeds=1, **steps)["Regular"]["r2_input"] > 0.95
+
+
+def test_chance_does_not_put_a_budget_out_of_reach():
+    tables = [compare(UNIFORM[:8], e.PoissonEncoder(32), budget=2, seeds=[s]) for s in range(4)]
+    assert all(table.rows[0]["reached"] for table in tables)
+    assert any("met on average" in str(table) for table in tables)
+
+
+def test_an_encoder_with_its_own_encode_is_compared():
+    class Halved(e.RegularEncoder):
+        def encode(self, frames, keys):
+            return super().encode(frames / 2, keys)
+
+    assert compare(UNIFORM[:50], Halved(32), seeds=1)["Halved"]["r2_input"] > 0.95

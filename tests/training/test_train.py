@@ -1,6 +1,7 @@
 """`train` and `spikeenv train`, as users call them."""
 
 import functools
+import itertools
 import json
 import random
 from pathlib import Path
@@ -16,6 +17,7 @@ import spikeenv
 from spikeenv import encoders as e
 from spikeenv._cli import main
 from spikeenv.training import _agent, _frames, _report, _train, evaluate, train
+from spikeenv.training._heads import head_for
 from tools import training_table
 
 pytest.importorskip("snntorch")
@@ -341,3 +343,25 @@ def test_bad_arguments_are_named(env, options, error, words):
 
 def test_the_docs_show_the_stored_results():
     assert training_table.table() in (Path(__file__).parents[2] / "docs/agents.md").read_text()
+
+
+def test_an_env_that_does_not_replay_still_loads_and_loading_writes_nothing(tmp_path):
+    class Unruly(Match):
+        resets = itertools.count()
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.wanted = np.float32([np.sin(next(self.resets))])
+            return self.wanted, {}
+
+    agent = train(Unruly, steps=64, folder=tmp_path, **QUICK | {"games": 3})
+    summary = (tmp_path / "summary.json").read_text()
+    with pytest.warns(UserWarning, match="cannot be restored.*begin new games"):
+        loaded = train(Unruly, steps=0, folder=tmp_path, resume=True, **QUICK)
+    assert same_weights(agent, loaded) and len(loaded.scores) == 2
+    assert (tmp_path / "summary.json").read_text() == summary
+
+
+def test_actions_bounded_on_one_side_start_inside_their_range():
+    low, high = np.float32([10, -np.inf, -np.inf]), np.float32([np.inf, -5, np.inf])
+    assert head_for(spaces.Box(low, high)).actions(torch.zeros(1, 3)).tolist() == [[11, -6, 0]]

@@ -22,6 +22,7 @@ from spikeenv.training._agent import LONGEST_GAME
 from spikeenv.training._task import ENV_OPTIONS
 
 CURVE_POINTS = 20
+_ENV_OPTIONS = (*ENV_OPTIONS, "max_prob", "time_first", "dtype", "device")
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,16 @@ class Evaluation:
             )
         modules = list(network.modules()) if isinstance(network, torch.nn.Module) else []
         coders = [module for module in modules if isinstance(module, Spikes)]
-        given = {name: value for name, value in options.items() if name in ENV_OPTIONS}
+        given = {name: value for name, value in options.items() if name in _ENV_OPTIONS}
         env_options: dict[str, Any] = {"encoder": None if coders else encoder}
         env_options |= getattr(agent, "env_options", given)
         # Finished rows begin new games, so that every decision counted is one from real play.
         with BatchedEnvironment(env, self.games, **env_options) as envs:
             play = _Play(envs, policy, coders, env_options.get("time_first", False))
-            with count_operations(network) if modules else contextlib.nullcontext() as operations:
+            with contextlib.ExitStack() as stack:
+                operations = None
+                with contextlib.suppress(TypeError, ValueError):  # it has no layers to count
+                    operations = stack.enter_context(count_operations(network))
                 figures = {"score": play.score(lambda spikes, layout, dt: spikes)}
             costs = {"input_spikes": float(play.spikes)}
             for name in ("accumulates", "multiply_accumulates"):
@@ -98,9 +102,9 @@ class _Play:
 
         def policy(spikes: Tensor, info: Info) -> Any:
             self.decisions += self._envs.num_envs
-            if not self._coders:
-                spikes = spoilt(spikes, self._layout, self._dt)
-            return self._choose(spikes, info)
+            if self._coders:
+                return self._choose(torch.as_tensor(info["delta_obs"]), info)
+            return self._choose(spoilt(spikes, self._layout, self._dt), info)
 
         with _hooked(self._coders, spoilt):
             return float(evaluate(self._envs, policy, max_steps=LONGEST_GAME).mean())
@@ -111,7 +115,7 @@ def _hooked(
     coders: list[Spikes], change: Callable[[Tensor, Layout, float], Tensor]
 ) -> Iterator[None]:
     def hook(coder: Spikes, inputs: object, spikes: Tensor) -> Tensor:
-        return change(spikes, "TB" if coder.time_first else "BT", coder.encoder.dt)
+        return change(spikes, "TB" if coder.time_first else "BT", with_dt_in_ms(coder.encoder).dt)
 
     with contextlib.ExitStack() as hooks:
         for coder in coders:

@@ -14,11 +14,11 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from spikeenv._analysis.agents.evaluation import Evaluation
+from spikeenv._analysis.agents.identity import identity
 from spikeenv._analysis.arguments import encoder_name
-from spikeenv._core.describe import describe
+from spikeenv._core.spaces import is_built_in
 from spikeenv._core.threads import one_torch_thread
 from spikeenv._envs.policies import seeded_globals
-from spikeenv.encoders import Encoder
 from spikeenv.training import train
 
 _RESULT = "result.json"
@@ -55,28 +55,26 @@ class Job:
     @functools.cached_property  # training may change the objects, and must not move the folder
     def training(self) -> dict[str, Any]:
         """What decides the agent, but for the seed. A function's code is beyond it."""
-        is_described = isinstance(self.encoder, Encoder)
         return {
-            "env": self.env if isinstance(self.env, str) else _known_by(self.env, self.env_name),
-            "encoder": _known_by(self.encoder, None if is_described else self.encoder_name),
+            "env": identity(self.env),
+            "encoder": identity(self.encoder),
             "steps": self.steps,
-            "train": None if self.train is reference_agent else _known_by(self.train, None),
-            "options": describe(self.options),
+            "train": None if self.train is reference_agent else identity(self.train),
+            "options": identity(self.options),
         }
 
     def folder_in(self, root: Path) -> Path:
         """The run's own folder. Other settings give another, so no run stands in for another."""
         digest = hashlib.sha256(json.dumps(self.training, sort_keys=True).encode()).hexdigest()
         env = self.env if isinstance(self.env, str) else self.env_name
-        names = [
-            re.sub(r"[^A-Za-z0-9]+", "-", n)[:60] for n in (env, encoder_name(self.encoder, []))
-        ]
+        # The user's names too, for those of their objects that `identity` cannot tell apart.
+        code = encoder_name(self.encoder, []) if is_built_in(self.encoder) else self.encoder_name
+        names = [re.sub(r"[^A-Za-z0-9]+", "-", name)[:100] for name in (env, code)]
         return root / "_".join([*names, digest[:10]]) / f"seed-{self.seed}"
 
     def keywords(self, folder: Path) -> dict[str, Any]:
-        """Those that `train` is called with. It gets `folder` only if it takes one."""
-        parameters = inspect.signature(self.train).parameters.values()
-        takes_folder = any(p.name == "folder" or p.kind is p.VAR_KEYWORD for p in parameters)
+        """Those that `train` is called with. It gets `folder` only if it names one."""
+        takes_folder = "folder" in inspect.signature(self.train).parameters
         keywords = {"steps": self.steps, "seed": self.seed, **self.options}
         return keywords | {"folder": folder} if takes_folder else keywords
 
@@ -108,17 +106,3 @@ class Job:
         if version != 1:
             raise ValueError(f"{path} is from a later spikeenv. Upgrade, or give another folder.")
         return dict(figures) if evaluation == asdict(self.evaluation) else None
-
-
-def _known_by(thing: Any, name: str | None) -> dict[str, Any]:
-    """`describe` knows an object that is no dataclass by its class alone. This adds its numbers."""
-    described = describe(thing)
-    if isinstance(thing, Encoder) and type(thing).__module__.startswith("spikeenv."):
-        return dict(described)
-    attributes = {} if isinstance(thing, type) else getattr(thing, "__dict__", {})
-    plain = {k: v for k, v in attributes.items() if isinstance(v, int | float | str)}
-    # A function made in a loop differs from its fellows only in what it has captured.
-    cells = [cell.cell_contents for cell in getattr(thing, "__closure__", None) or ()]
-    captured = [*(getattr(thing, "__defaults__", None) or ()), *cells]
-    numbers = [value for value in captured if isinstance(value, int | float)]
-    return {"name": name, "is": described, "attributes": plain, "captured": numbers}

@@ -23,6 +23,7 @@ from spikeenv._core.extras import optional
 from spikeenv._core.progress import progress_bar
 from spikeenv._frames.ids import make_env
 from spikeenv._recording.ray_connection import check_address
+from spikeenv.encoders import NullEncoder
 from spikeenv.encoders._arguments import did_you_mean, flag, real_number, whole_number
 from spikeenv.encoders._callable import check_encoder
 from spikeenv.training._task import BATCH_OPTIONS, ENV_OPTIONS
@@ -56,8 +57,9 @@ def compare_agents(
         folder: Keeps each run. Finished ones are not repeated, and the reference agent's
             unfinished ones go on.
         train: Your own learner in place of the reference agent, called as
-            `train(env, encoder, steps=, seed=, folder=, **options)`. It returns a policy, or an
-            object with a `policy` and, where it has them, `network`, `games` and `env_options`.
+            `train(env, encoder, steps=, seed=, **options)`, and with `folder=` if it names one. It
+            returns a policy, or an object with a `policy` and, where it has them, `network`,
+            `games` and `env_options`.
         ray: The address of a Ray to run on, as for `connect_ray`. None runs on this machine.
         workers: How many runs at a time on this machine, by default one a core. With 1, they
             run in this process.
@@ -69,7 +71,8 @@ def compare_agents(
             since only some codes pass the gradient that learns them.
     """
     named_envs = by_name("envs", envs, _env_name)
-    named_encoders = by_name("encoders", encoders, encoder_name)
+    given = by_name("encoders", encoders, encoder_name)
+    named_encoders = {name: NullEncoder() if e is None else e for name, e in given.items()}
     steps_of, seeds = _steps_by_env(steps, named_envs), seed_list(seeds)
     evaluation = Evaluation(
         whole_number("games", games, 1),

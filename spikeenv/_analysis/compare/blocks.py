@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from spikeenv._analysis.compare.budget import is_near
 from spikeenv._analysis.table_text import Block, decimals_for, lined_up, printable
 
 ResultRow: TypeAlias = Mapping[str, Any]
@@ -67,7 +68,8 @@ def budget_block(rows: Sequence[ResultRow]) -> Block:
     """The setting with which each row meets its budget, or comes nearest to it."""
     table = [("", "setting", "budget")]
     for row in rows:
-        outcome = "met" if row["reached"] else "out of reach"
+        missed = "met on average" if row["reached"] else "out of reach"
+        outcome = "met" if is_near(row["spikes"], row["budget"]) else missed
         table.append((row_name(row), row["setting"] or "has none", outcome))
     note = "* Out of the code's reach, and measured at the nearest that it can spend."
     return Block("Spike budgets", table, [note] * (not all(row["reached"] for row in rows)))

@@ -18,10 +18,14 @@ _TYPICAL_VALUES = 2**14
 
 
 class Tuned(NamedTuple):
-    """The encoder that comes nearest to a budget, and its `setting` in words, if it has one."""
+    """The encoder that comes nearest to a budget, and its `setting` in words, if it has one.
+
+    `reached` says whether that setting meets the budget on average.
+    """
 
     encoder: Encoder
     setting: str
+    reached: bool
 
 
 def budget_list(budget: Any) -> list[float]:
@@ -48,7 +52,7 @@ class Spending:
     def tuned(self, encoder: Encoder, budget: float) -> Tuned:
         """`encoder` at its nearest to `budget`, or as it is if no setting spends its spikes."""
         if (dial := _dial(encoder)) is None:
-            return Tuned(encoder, "")
+            return Tuned(encoder, "", reached=False)
         name, values = dial
 
         def spent(value: float) -> float:
@@ -59,7 +63,8 @@ class Spending:
 
         above = bisect.bisect_left(values, budget, key=spent)
         best = min(values[max(above - 1, 0) : above + 1], key=lambda v: abs(spent(v) - budget))
-        return Tuned(replace(encoder, **{name: best}), f"{name}={best:g}")
+        tuned = replace(encoder, **{name: best})
+        return Tuned(tuned, f"{name}={best:g}", is_near(spent(best), budget))
 
     def _spent(self, encoder: Encoder) -> float:
         if isinstance(encoder, encoders.PoissonEncoder):

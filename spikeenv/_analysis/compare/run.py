@@ -119,9 +119,9 @@ def _entries(
     spending = Spending([sample.frames for sample in samples])
     entries: dict[tuple[str, str], tuple[Encoder, list[dict[str, Any]]]] = {}
     for (name, encoder), budget in itertools.product(encoders.items(), budgets):
-        tuned, setting = spending.tuned(encoder, budget)
+        tuned, setting, reached = spending.tuned(encoder, budget)
         _, rows = entries.setdefault((name, setting), (tuned, []))
-        rows.append({"encoder": name, "budget": budget, "setting": setting})
+        rows.append({"encoder": name, "budget": budget, "setting": setting, "reached": reached})
     return list(entries.values())
 
 

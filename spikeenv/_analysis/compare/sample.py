@@ -27,8 +27,9 @@ class Changes(NamedTuple):
     first: Array
 
     def part(self, count: int, seed: int) -> "Changes":
-        """`count` frames from the start of an episode, since only those add up to their signal."""
-        starts = np.flatnonzero(self.first[: len(self.first) - count + 1])
+        """`count` frames in a row. Of several episodes, they begin with one, so that all add up."""
+        may_begin = self.first | (not self.first[1:].any())
+        starts = np.flatnonzero(may_begin[: len(self.first) - count + 1])
         start = np.random.default_rng(seed).choice(starts)
         return Changes(*(values[start : start + count] for values in self))
 

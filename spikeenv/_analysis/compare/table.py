@@ -33,7 +33,7 @@ class Comparison(Table):
 
     def __init__(self, runs: list[dict[str, Any]], settings: dict[str, Any]) -> None:
         self.runs, self.settings, self.rows = runs, settings, []
-        names = (*self._naming, "seed", "setting")
+        names = (*self._naming, "seed", "setting", "reached")
         self.columns = tuple(dict.fromkeys(k for run in runs for k in run if k not in names))
         for row, group in self._grouped_runs():
             for column in self.columns:
@@ -73,7 +73,10 @@ class BudgetComparison(Comparison):
     def __init__(self, runs: list[dict[str, Any]], settings: dict[str, Any]) -> None:
         super().__init__(runs, settings)
         for row, (_, group) in zip(self.rows, self._grouped_runs(), strict=True):
-            row.update(setting=group[0]["setting"], reached=is_near(row["spikes"], row["budget"]))
+            row["setting"] = group[0]["setting"]
+            row["reached"] = group[0]["reached"] or is_near(row["spikes"], row["budget"])
+            for run in group:
+                run["reached"] = row["reached"]
 
     def plot(self, y: str = "r2_input", *, x: str = "spikes", ax: "Axes | None" = None) -> "Axes":
         """Fidelity against spikes, or any column against another, as a curve for each encoder."""
