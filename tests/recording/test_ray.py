@@ -283,4 +283,4 @@ def test_the_actors_example_trains_the_same_with_any_actors(ray, tmp_path, monke
 
 
 def test_agents_are_compared_as_on_this_machine(ray, tmp_path):
-    assert_spread_runs_equal_those_made_here(tmp_path, ray="local:2")
+    assert_spread_runs_equal_those_made_here(tmp_path, ray="auto")
