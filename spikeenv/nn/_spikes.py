@@ -140,7 +140,12 @@ class _WithSlope(torch.autograd.Function):
         return total if ctx.slope == 1 else total * ctx.slope, None, None, None
 
 
-@torch.library.custom_op("spikeenv::encode", mutates_args=())
+# The schema is written out, since torch 2.6 cannot infer it from these annotations.
+@torch.library.custom_op(
+    "spikeenv::encode",
+    mutates_args=(),
+    schema="(Tensor x, Tensor keys, SymInt module, SymInt[] shape) -> Tensor",
+)
 def _encode_in_graph(x: Tensor, keys: Tensor, module: int, shape: list[int]) -> Tensor:
     return _MODULES[module]._encode_now(x, keys)
 
