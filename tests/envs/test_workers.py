@@ -85,7 +85,8 @@ def played(makers, **options):
         return env.step([0, 1, 2])[4]["gym_obs"], threads
 
 expected, _ = played([Noise] * 3)
-makers = [Counting, lambda: choosing_threads(1), lambda: choosing_threads(2)]
+most = 1 if torch.__version__ < "2.7" else 2  # a limit that docs/batches.md states
+makers = [Counting, lambda: choosing_threads(1), lambda: choosing_threads(most)]
 frames, threads = played(makers, parallel=3)
 print(np.allclose(frames, expected, atol=1e-5), expected.std() > 0.1, threads[0])
 again, _ = played([Noise] * 3)
