@@ -29,9 +29,9 @@ def slope_of(encoder: Encoder) -> float | None:
     kind = type(encoder)
     if kind.fire is not RegularEncoder.fire or kind.encode is not Encoder.encode:
         return None  # a law of the user's own
-    if isinstance(encoder, NullEncoder | RepeatEncoder):
+    if isinstance(encoder, (NullEncoder, RepeatEncoder)):  # torch 2.6 cannot compile a union
         return 1.0
-    if isinstance(encoder, BernoulliEncoder | RegularEncoder):
+    if isinstance(encoder, (BernoulliEncoder, RegularEncoder)):
         return encoder.max_prob
     if isinstance(encoder, PoissonEncoder):
         return encoder.max_rate * encoder.dt / 1000
