@@ -42,8 +42,7 @@ def signatures():
     found = {}
     for name, value in exports():
         is_class = isinstance(value, type)
-        if not (is_class and value.__init__ is Exception.__init__):
-            found[name] = parameters(value.__init__ if is_class else value)
+        found[name] = parameters(value.__init__ if is_class else value)
         for method, function in inspect.getmembers(value, inspect.isfunction) if is_class else ():
             is_public = method == "__call__" or not method.startswith("_")
             if is_public and function.__module__.startswith("spikeenv."):
