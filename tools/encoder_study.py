@@ -2,7 +2,7 @@
 
 python -m tools.encoder_study
 
-It takes about two hours of one core. Runs are kept in runs/study, so it goes on after a break.
+It takes about three hours of one core. Runs are kept in runs/study, so it goes on after a break.
 """
 
 import argparse
