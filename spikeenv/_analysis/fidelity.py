@@ -124,10 +124,11 @@ def _cross_validated(inputs: Array, targets: Array, bins: int) -> tuple[float, A
     Neighbouring frames are near copies, so stretches of them are held out together. The error is
     set against that of the fitted means alone, which is why silence scores exactly 0.
     """
-    data = torch.from_numpy(np.concatenate([inputs, targets[..., None]], 2, dtype=np.float64))
-    if not data.isfinite().all():
+    joined = np.empty((*targets.shape, inputs.shape[2] + 1))  # in C order, so that parts flatten
+    data = torch.from_numpy(np.concatenate([inputs, targets[..., None]], 2, out=joined))
+    if not (centre := data.mean(0)).isfinite().all():
         return math.nan, np.ones(inputs.shape[2])
-    data -= data.mean(0)
+    data -= centre
     fold = np.arange(len(data)) * min(_STRETCHES, len(data)) // len(data) % _FOLDS
     parts = [data[fold == place] for place in np.unique(fold)]
     products = [part.flatten(0, 1).T @ part.flatten(0, 1) for part in parts]
