@@ -66,7 +66,7 @@ def figures() -> Iterator[Figure]:
 
     gray = partial(GymEnvironment, BREAKOUT, preprocess="gray84")
     from_ale = lambda ale: lambda: ale.getScreenGrayscale()[None]  # noqa: E731
-    off = mock.patch("spikeenv._frames.atari.emulator.GrayReader", from_ale)
+    off = mock.patch("spikeenv._wrappers.emulator.GrayReader", from_ale)
     yield on_steps('`GrayReader`: a Breakout step under `"gray84"`', gray, off)
 
     colour = partial(GymEnvironment, BREAKOUT, preprocess=None)
@@ -91,7 +91,7 @@ def figures() -> Iterator[Figure]:
     off = mock.patch("spikeenv._envs.batch.group._shared_pipeline", return_value=None)
     yield on_steps("Preprocessing together: a step of 256 CartPoles", poles, off, 10, 30)
 
-    off = mock.patch("spikeenv._frames.stack._numpy_indices", return_value=[])
+    off = mock.patch("spikeenv._wrappers.stack._numpy_indices", return_value=[])
     yield on_steps("NumPy indices: a step of 256 CartPoles", poles, off, 10, 60)
 
     frame = torch.rand(1, 84, 84)

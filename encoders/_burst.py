@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikeenv.encoders._arguments import real_number, set_fields, whole_number
+from spikeenv._core.arguments import real_number, set_fields, whole_number
 from spikeenv.encoders._builtin import LawEncoder
 from spikeenv.encoders._encoder import whole_steps
 from spikeenv.encoders._law import Law

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from spikeenv.encoders._jit import kernel
+from spikeenv._core.jit import kernel
 
 f32, i32, u32, i64, index = np.float32, np.int32, np.uint32, np.int64, np.uint64
 _inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(

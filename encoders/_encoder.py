@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from spikeenv._core.arguments import flag, real_number, set_fields
+from spikeenv._core.limits import SizeError, check_size
 from spikeenv.encoders import _inputs
-from spikeenv.encoders._arguments import flag, real_number, set_fields
 from spikeenv.encoders._inputs import CPU, MAX_STEPS
-from spikeenv.encoders._limits import SizeError, check_size
 from spikeenv.encoders._writers import Output, Writer, pick_writer
 
 

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import torch
 from numpy import ndarray
 
-from spikeenv.encoders._arguments import whole_number
+from spikeenv._core.arguments import whole_number
 from spikeenv.encoders._cpu import all_within_unit_range
 
 Array: TypeAlias = npt.NDArray[Any]

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from spikeenv._core.arguments import one_of, real_number, set_fields
 from spikeenv.encoders import _delays
-from spikeenv.encoders._arguments import one_of, real_number, set_fields
 from spikeenv.encoders._builtin import DelayEncoder
 from spikeenv.encoders._inputs import MAX_STEPS, Array, ArrayOrTensor
 from spikeenv.encoders._law import Law

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from spikeenv._core.arguments import real_number, set_fields
 from spikeenv.encoders import _delays
-from spikeenv.encoders._arguments import real_number, set_fields
 from spikeenv.encoders._builtin import DelayEncoder
 from spikeenv.encoders._encoder import whole_steps
 from spikeenv.encoders._inputs import Array, ArrayOrTensor

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from spikeenv.encoders._arguments import set_fields, whole_number
+from spikeenv._core.arguments import set_fields, whole_number
 from spikeenv.encoders._builtin import LawEncoder
 from spikeenv.encoders._law import Law
 

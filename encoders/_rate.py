@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from spikeenv.encoders._arguments import real_number, set_fields
+from spikeenv._core.arguments import real_number, set_fields
 from spikeenv.encoders._builtin import LawEncoder
 from spikeenv.encoders._encoder import whole_steps
 from spikeenv.encoders._law import Law

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from spikeenv._core.arguments import whole_number
+from spikeenv._core.limits import check_size
 from spikeenv.encoders import _cpu, _inputs, _reference
-from spikeenv.encoders._arguments import whole_number
-from spikeenv.encoders._limits import check_size
 
 
 def uniform(keys: Any, steps: int | range, shape: int | Sequence[int] = ()) -> torch.Tensor:

@@ -17,9 +17,9 @@ import numpy.typing as npt
 import torch
 from gymnasium import Space
 
+from spikeenv._core.arguments import real_number, whole_number
 from spikeenv._spikes.action_range import action_range
 from spikeenv._spikes.layouts import Layout, as_numbers, batch_first
-from spikeenv.encoders._arguments import real_number, whole_number
 
 __all__ = ["continuous", "first_spike", "greedy", "softmax"]
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from spikeenv._core.arguments import did_you_mean, flag, real_number, whole_number
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._frames.ids import make_env
-from spikeenv._frames.observe import KEY_COUNT, first_key
 from spikeenv._frames.presets import PRESETS, Context
+from spikeenv._wrappers.ids import make_env
+from spikeenv._wrappers.observe import KEY_COUNT, first_key
 from spikeenv.encoders import Encoder
-from spikeenv.encoders._arguments import did_you_mean, flag, real_number, whole_number
 from spikeenv.temporal import DeltaHistory
 
 __all__ = ["Environment", "GymEnvironment"]

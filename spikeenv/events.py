@@ -18,10 +18,10 @@ import numpy.typing as npt
 import torch
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import flag, real_number, whole_number
+from spikeenv._core.limits import check_size
 from spikeenv._spikes.layouts import Layout, as_trains, batch_first, one_train
-from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.encoders._inputs import check_dtype
-from spikeenv.encoders._limits import check_size
 
 __all__ = ["from_events", "sensor_size", "to_events", "to_times"]
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from skimage.metrics import structural_similarity
 
-from spikeenv._analysis.probe import linear_probe
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import flag, real_number, whole_number
+from spikeenv._measure.probe import linear_probe
 from spikeenv._spikes.layouts import (
     Layout,
     as_fired,
@@ -21,7 +22,6 @@ from spikeenv._spikes.layouts import (
     fano_of_counts,
     in_layout,
 )
-from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.encoders._inputs import drawn_key
 
 __all__ = [

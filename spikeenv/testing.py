@@ -9,8 +9,8 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+from spikeenv._core.arguments import whole_number
 from spikeenv.encoders import Encoder
-from spikeenv.encoders._arguments import whole_number
 
 __all__ = ["check_encoder"]
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from spikeenv import BatchedEnvironment, record
-from spikeenv._envs.policies import globals_kept
+from spikeenv._core.seeding import globals_kept
 from spikeenv.training import Run, evaluate
 
 # A checkpoint of format version 1. Neither it nor the values expected of it may be updated.

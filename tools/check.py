@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from spikeenv._analysis.motion import MotionCounter
-from spikeenv._analysis.survey import survey
 from spikeenv._frames.atari.games import game_ids
+from spikeenv._inspect.motion import MotionCounter
+from spikeenv._inspect.survey import survey
 
 STEPS = 300
 MOST_DENSITY = 0.5

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import spikeenv
 from spikeenv import plot
-from spikeenv._analysis.compare.blocks import heading, row_name, written_figure
+from spikeenv._compare.encoders.blocks import heading, row_name, written_figure
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.temporal import FrameDifference

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import spikeenv
 from spikeenv import encoders
-from spikeenv._analysis.agents.table import written_interval
+from spikeenv._compare.agents.table import written_interval
 from tools.doc_parts import DOCS, markdown, replace_tables, save
 
 RESULTS = DOCS / "results/encoders.csv"

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from spikeenv._core.arguments import did_you_mean
 from spikeenv._frames.atari.games import game_ids
-from spikeenv.encoders._arguments import did_you_mean
 from tools.check import check
 from tools.pictures import contact_sheet, gallery
 from tools.propose import as_toml, propose

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from spikeenv._analysis.survey import survey
 from spikeenv._core.aliases import Array
 from spikeenv._frames.atari.games import binary_stages, game_ids, table
+from spikeenv._inspect.survey import survey
 from tools.late_play import joined_frame, late_screens, most_varied
 
 _EARLY = 5  # stretches of play before a sheet's first picture

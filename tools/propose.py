@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 
-from spikeenv._analysis.motion import MotionCounter, edge_map, moved
-from spikeenv._analysis.survey import survey
 from spikeenv._core.aliases import Array
 from spikeenv._envs.rollout import frames_of
 from spikeenv._frames.atari.games import GameEntry, entry_stages, game_ids
+from spikeenv._inspect.motion import MotionCounter, edge_map, moved
+from spikeenv._inspect.survey import survey
 from tools.check import STEPS, Verdict
 from tools.late_play import joined_frame, late_screens
 

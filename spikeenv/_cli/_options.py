@@ -13,10 +13,10 @@ from typing import Any
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from spikeenv._analysis.fit import fit_stages
+from spikeenv._core.arguments import one_of, whole_number
+from spikeenv._inspect.fit import fit_stages
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, PoissonEncoder
-from spikeenv.encoders._arguments import one_of, whole_number
 from spikeenv.preprocess import Rescale
 
 _BY_WORD = {name.lower(): kind for name, kind in ENCODERS_BY_NAME.items()}

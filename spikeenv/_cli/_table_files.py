@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spikeenv._analysis.table import Table
 from spikeenv._cli._options import check_distinct, check_output, check_picture, typed_path
+from spikeenv._compare.table import Table
 
 
 def add_file_options(parser: argparse.ArgumentParser, picture: str) -> None:

@@ -3,7 +3,6 @@
 import argparse
 import math
 
-from spikeenv._analysis.compare.run import DEFAULT_STEPS, DEFAULT_TIME, compare, default_encoders
 from spikeenv._cli._options import (
     add_env_options,
     add_noise_options,
@@ -15,9 +14,10 @@ from spikeenv._cli._options import (
     words_in,
 )
 from spikeenv._cli._table_files import TableFiles, add_file_options
+from spikeenv._compare.encoders.run import DEFAULT_STEPS, DEFAULT_TIME, compare, default_encoders
+from spikeenv._core.arguments import whole_number
 from spikeenv._recording.dataset import Recording
 from spikeenv._recording.shard import shard_paths
-from spikeenv.encoders._arguments import whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

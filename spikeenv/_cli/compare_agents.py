@@ -2,8 +2,6 @@
 
 import argparse
 
-from spikeenv._analysis.agents.chart import size_for
-from spikeenv._analysis.agents.run import compare_agents
 from spikeenv._cli._options import (
     add_noise_options,
     agent_encoder,
@@ -14,7 +12,9 @@ from spikeenv._cli._options import (
     words_in,
 )
 from spikeenv._cli._table_files import TableFiles, add_file_options
-from spikeenv.encoders._arguments import whole_number
+from spikeenv._compare.agents.chart import size_for
+from spikeenv._compare.agents.run import compare_agents
+from spikeenv._core.arguments import whole_number
 
 _ENCODERS = ["regular", "poisson", "latency", "phase", "repeat"]
 

@@ -16,10 +16,10 @@ from spikeenv._cli._options import (
     named_preprocess,
     typed_path,
 )
+from spikeenv._core.arguments import whole_number
 from spikeenv._core.spaces import within_unit
 from spikeenv._envs.rollout import Moment, play
 from spikeenv._envs.single import GymEnvironment
-from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._episode import animate, gif_path
 
 _MOST_DRAWN = 300

@@ -2,9 +2,9 @@
 
 import argparse
 
+from spikeenv._core.arguments import did_you_mean
 from spikeenv._frames.atari.games import game_ids, table
 from spikeenv._frames.presets import PRESETS
-from spikeenv.encoders._arguments import did_you_mean
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

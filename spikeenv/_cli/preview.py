@@ -8,15 +8,15 @@ from typing import Any
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from spikeenv._analysis.diagnose import FEWEST_STEPS, diagnose
-from spikeenv._analysis.motion import MotionCounter
-from spikeenv._analysis.survey import survey
 from spikeenv._cli._options import check_picture, named_encoder, named_preprocess, typed_path
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import whole_number
 from spikeenv._core.warning import SpikeWarning
 from spikeenv._envs.single import GymEnvironment
+from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose
+from spikeenv._inspect.motion import MotionCounter
+from spikeenv._inspect.survey import survey
 from spikeenv.encoders import Encoder
-from spikeenv.encoders._arguments import whole_number
 from spikeenv.plot._frames import draw_frame, panel_width, shown_range
 from spikeenv.plot._stages import drawable_stages, in_colour
 

@@ -11,8 +11,8 @@ from spikeenv._cli._options import (
     named_preprocess,
     typed_path,
 )
+from spikeenv._core.arguments import whole_number
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
-from spikeenv.encoders._arguments import whole_number
 from spikeenv.training import train
 
 

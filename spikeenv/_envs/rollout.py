@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 import cv2
 
 from spikeenv._core.aliases import Array, Info
-from spikeenv._envs.policies import Policy, chooser, seeded_globals
+from spikeenv._core.seeding import seeded_globals
+from spikeenv._envs.policies import Policy, chooser
 from spikeenv._envs.single import GymEnvironment, SpikeObservation
-from spikeenv._frames.observe import ObserveFrames
-from spikeenv._frames.wrappers import find_wrapper
+from spikeenv._wrappers.base import find_wrapper
+from spikeenv._wrappers.observe import ObserveFrames
 
 SpikingEnv: TypeAlias = GymEnvironment | SpikeObservation
 

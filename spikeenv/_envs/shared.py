@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import did_you_mean, set_fields
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._envs.alarm import Alarm, lost_gradients
 from spikeenv._frames.options import FrameOptions
@@ -19,7 +20,6 @@ from spikeenv._frames.stored import process
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.pairing import lost_events
 from spikeenv.encoders import Encoder
-from spikeenv.encoders._arguments import did_you_mean, set_fields
 from spikeenv.temporal._chain import Chain
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])

@@ -11,16 +11,16 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import RecordConstructorArgs
 
 from spikeenv._core.aliases import Array, Env, Info
+from spikeenv._core.arguments import whole_number
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.alarm import name_the_place
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._envs.spec import SpecOfObjects, holds_dataclass
-from spikeenv._frames.saving import restore_stack, save_stack
-from spikeenv._frames.stack import stack_wrappers
 from spikeenv._frames.watch import Watch
 from spikeenv._spikes.codec import coding_config, env_writer, spike_space
-from spikeenv.encoders._arguments import whole_number
+from spikeenv._wrappers.saving import restore_stack, save_stack
+from spikeenv._wrappers.stack import stack_wrappers
 from spikeenv.temporal import DeltaHistory
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from spikeenv.encoders._arguments import is_list
+from spikeenv._core.arguments import is_list
 
 
 class SpecOfObjects(EnvSpec):

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv.encoders._jit import kernel
+from spikeenv._core.jit import kernel
 
 _copy: Callable[[Array], Array] = partial(np.array, dtype=np.float32, order="C")
 

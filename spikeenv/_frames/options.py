@@ -7,13 +7,13 @@ from typing import Any
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import flag, set_fields, whole_number
 from spikeenv._core.spaces import float_frames, output_of, within_unit
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.preprocess_argument import checked_items
 from spikeenv._frames.presets import Context
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.temporal_runner import TemporalRunner
-from spikeenv.encoders._arguments import flag, set_fields, whole_number
 from spikeenv.temporal import DeltaHistory, TemporalStage
 from spikeenv.temporal._chain import as_temporal
 

@@ -10,10 +10,10 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import did_you_mean
 from spikeenv._core.nested import Part, children
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._frames.presets import Context
-from spikeenv.encoders._arguments import did_you_mean
 from spikeenv.preprocess import Binarize, Crop, OneHot, Population, Rescale, Stage, Subsample
 from spikeenv.preprocess._flatten import Flatten
 from spikeenv.temporal import TemporalStage

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from spikeenv._core.arguments import is_list, one_of
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._frames.presets import PRESETS
-from spikeenv.encoders._arguments import is_list, one_of
 from spikeenv.temporal import TemporalStage
 
 

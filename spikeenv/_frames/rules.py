@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from spikeenv._core.arguments import flag, is_list, one_of, set_fields, whole_number
 from spikeenv._core.describe import ADDED_LATER
-from spikeenv.encoders._arguments import flag, is_list, one_of, set_fields, whole_number
 
 
 @dataclass(frozen=True)

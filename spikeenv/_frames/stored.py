@@ -8,11 +8,11 @@ from gymnasium.spaces import Box, Tuple
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
+from spikeenv._core.limits import check_size
 from spikeenv._core.nested import children, joined, part_at, part_name, rows_of, stacked
 from spikeenv._core.spaces import as_declared
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.pipeline import Pipeline
-from spikeenv.encoders._limits import check_size
 
 _VALUES_AT_ONCE = 2**22  # bounds what the stages hold between them
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.extras import optional
+from spikeenv._core.ray_connection import connect_ray
 from spikeenv._recording import files
 from spikeenv._recording.dataset import open_shards
 from spikeenv._recording.description import Description
 from spikeenv._recording.player import Job
-from spikeenv._recording.ray_connection import connect_ray
 from spikeenv._recording.shard import SHARD_NAME, Shard, shard_paths
 from spikeenv._recording.writer import OnSaved
 

@@ -11,12 +11,12 @@ import torch
 from torch.utils.data import Dataset
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import flag, whole_number
 from spikeenv._core.describe import differences
+from spikeenv._core.limits import check_size
 from spikeenv._recording.description import codec_of
 from spikeenv._recording.header import RecordingError, malformed
 from spikeenv._recording.shard import Shard, shard_paths
-from spikeenv.encoders._arguments import flag, whole_number
-from spikeenv.encoders._limits import check_size
 
 _COLUMNS = {"actions": "action", "rewards": "reward", "raw_rewards": "raw_reward"}
 HOW_TO_JOIN = (

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
+from spikeenv._core.arguments import flag, one_of, real_number, whole_number
+from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range
 from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv._spikes.codec import SpikeCodec, coding_config
 from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import Encoder, NullEncoder
-from spikeenv.encoders._arguments import flag, one_of, real_number, whole_number
-from spikeenv.encoders._limits import check_size
 
 Description: TypeAlias = dict[str, Any]
 

@@ -17,8 +17,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from spikeenv._core.extras import optional
+from spikeenv._core.limits import SizeError
 from spikeenv._recording.description import Description, row_type
-from spikeenv.encoders._limits import SizeError
 
 FORMAT = b"spikeenv-recording"
 VERSION = 1

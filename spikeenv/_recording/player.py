@@ -9,8 +9,9 @@ import gymnasium
 import numpy as np
 
 from spikeenv._core.aliases import Array, Info
+from spikeenv._core.seeding import seeded_globals
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._envs.policies import chooser, seeded_globals
+from spikeenv._envs.policies import chooser
 from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.description import description_of, row_type

@@ -9,15 +9,16 @@ from typing import Any
 
 import gymnasium
 
+from spikeenv._core.arguments import did_you_mean, flag, whole_number
 from spikeenv._core.extras import optional
-from spikeenv._envs.policies import checked_policy, globals_kept
+from spikeenv._core.ray_connection import check_address
+from spikeenv._core.seeding import globals_kept
+from spikeenv._envs.policies import checked_policy
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording import cluster, files
 from spikeenv._recording.dataset import Recording, open_shards, planned_games
 from spikeenv._recording.player import Job
-from spikeenv._recording.ray_connection import check_address
 from spikeenv._recording.shard import shard_paths
-from spikeenv.encoders._arguments import did_you_mean, flag, whole_number
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

@@ -11,14 +11,14 @@ import torch
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array, Info
+from spikeenv._core.arguments import flag, real_number, set_fields
 from spikeenv._core.describe import describe
 from spikeenv._core.host import on_host
+from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import Encoder, NullEncoder, RepeatEncoder
-from spikeenv.encoders._arguments import flag, real_number, set_fields
 from spikeenv.encoders._callable import as_encoder
-from spikeenv.encoders._limits import check_size
 from spikeenv.encoders._writers import Output, pick_writer
 
 _WORTH_STOCKING = 2**11  # values; a stock of larger outputs would fill the caches itself

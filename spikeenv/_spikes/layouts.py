@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import Dataset
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import whole_number
 from spikeenv._core.host import on_host
-from spikeenv.encoders._arguments import whole_number
 
 Layout: TypeAlias = Literal["BT", "TB", "T"]
 Spikes = TypeVar("Spikes", Array, torch.Tensor)

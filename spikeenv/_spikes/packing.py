@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import is_binary, levels_of
-from spikeenv.encoders._jit import kernel
 
 
 class Packer:

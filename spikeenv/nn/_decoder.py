@@ -6,9 +6,9 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
+from spikeenv._core.arguments import whole_number
 from spikeenv._spikes.action_range import action_range
 from spikeenv._spikes.layouts import Layout, batch_first
-from spikeenv.encoders._arguments import whole_number
 
 
 class PopulationDecoder(torch.nn.Module):

@@ -7,7 +7,7 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
-from spikeenv.encoders._arguments import flag, real_number, whole_number
+from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv.nn._shapes import check_values
 
 # exp(-z² / 2) is 2 ** -(z * this)². torch's exp is several times slower where it underflows, as it

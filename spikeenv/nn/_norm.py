@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from spikeenv.encoders._arguments import real_number, whole_number
+from spikeenv._core.arguments import real_number, whole_number
 from spikeenv.nn._shapes import check_values
 
 _LEAST_VARIANCE = 1e-8  # so that a constant value gives 0

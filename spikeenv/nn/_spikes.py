@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from spikeenv._core.arguments import flag
 from spikeenv.encoders import (
     BernoulliEncoder,
     Encoder,
@@ -15,7 +16,6 @@ from spikeenv.encoders import (
     RegularEncoder,
     RepeatEncoder,
 )
-from spikeenv.encoders._arguments import flag
 from spikeenv.encoders._inputs import as_keys, batch_error
 from spikeenv.encoders._writers import Output, pick_writer
 

@@ -17,12 +17,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import BboxBase
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import Moment, play, require_spiking
 from spikeenv._recording.dataset import Recording
 from spikeenv._spikes.codec import SpikeCodec
-from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.plot._frames import draw_frame, panel_width, pixels_of, shown_range
 from spikeenv.plot._gif import save_gif
 from spikeenv.plot._raster import draw_spikes, label_raster, train_of

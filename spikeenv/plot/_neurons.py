@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from spikeenv._core.aliases import Array
-from spikeenv.encoders._arguments import is_list, whole_number
+from spikeenv._core.arguments import is_list, whole_number
 from spikeenv.plot._meaning import Meaning, is_colour, numbered
 
 # (top, bottom, left, right) in each plane of an image, or (start, stop) in a vector.

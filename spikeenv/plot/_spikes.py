@@ -10,8 +10,8 @@ from matplotlib.image import AxesImage
 
 from spikeenv import stats
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import real_number
 from spikeenv._spikes.layouts import Layout, one_train
-from spikeenv.encoders._arguments import real_number
 from spikeenv.plot._frames import axes_or_new, draw_bars, mosaic, shown_range
 from spikeenv.plot._neurons import Neurons
 from spikeenv.plot._raster import draw_spikes, is_analog, label_raster

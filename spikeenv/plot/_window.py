@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import real_number
 from spikeenv._spikes.layouts import Layout, one_train
-from spikeenv.encoders._arguments import real_number
 from spikeenv.plot._episode import MOST_STEPS, Animation
 from spikeenv.plot._frame_panel import FramePanel, draw_key
 from spikeenv.plot._gif import save_gif

@@ -8,8 +8,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import set_fields
 from spikeenv._core.spaces import FrameSpace, as_box, dtype_space, levels_of, require_box
-from spikeenv.encoders._arguments import set_fields
 from spikeenv.preprocess._stage import Stage
 
 

@@ -10,8 +10,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import is_list, one_of, real_number, set_fields
 from spikeenv._core.spaces import FrameSpace, image_shape, require_box, value_range
-from spikeenv.encoders._arguments import is_list, one_of, real_number, set_fields
 from spikeenv.preprocess._foreground_rules import RULES, find_in_each
 from spikeenv.preprocess._stage import Stage
 

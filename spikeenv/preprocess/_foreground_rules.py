@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from spikeenv._core.aliases import Array
-from spikeenv.encoders._jit import kernel
+from spikeenv._core.jit import kernel
 
 RULES = ("row", "frame", "edges", "fixed")
 

@@ -11,6 +11,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import one_of, real_number, set_fields, whole_number
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import (
     FrameSpace,
     image_shape,
@@ -20,8 +22,6 @@ from spikeenv._core.spaces import (
     reshaped,
     value_range,
 )
-from spikeenv.encoders._arguments import one_of, real_number, set_fields, whole_number
-from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._stage import Stage
 
 

@@ -11,6 +11,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import one_of, real_number, set_fields
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import (
     FrameSpace,
     bounds_of,
@@ -19,8 +21,6 @@ from spikeenv._core.spaces import (
     reshaped,
     value_range,
 )
-from spikeenv.encoders._arguments import one_of, real_number, set_fields
-from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._geometry import by_planes
 from spikeenv.preprocess._stage import Stage
 

@@ -8,9 +8,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import flag, set_fields, whole_number
 from spikeenv._core.describe import ADDED_LATER
 from spikeenv._core.spaces import BINARY, FrameSpace, as_box, bounds_of, require_box
-from spikeenv.encoders._arguments import flag, set_fields, whole_number
 from spikeenv.preprocess._stage import Stage
 
 

@@ -9,9 +9,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import real_number, set_fields, whole_number
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of, require_box
-from spikeenv.encoders._arguments import real_number, set_fields, whole_number
-from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._stage import Stage
 
 _READ_AS_THEY_ARE = (np.dtype(np.float32), np.dtype(np.uint8))  # each is compiled apart

@@ -12,6 +12,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import is_list, set_fields, whole_number
+from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import (
     dtype_space,
     is_binary,
@@ -19,8 +21,6 @@ from spikeenv._core.spaces import (
     looks_channels_last,
     stacks_on_first_axis,
 )
-from spikeenv.encoders._arguments import is_list, set_fields, whole_number
-from spikeenv.encoders._limits import check_size
 
 
 @dataclass(frozen=True)

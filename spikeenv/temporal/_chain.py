@@ -6,9 +6,9 @@ from typing import Any
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import is_list
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._core.spaces import output_of, within_unit
-from spikeenv.encoders._arguments import is_list
 from spikeenv.temporal._stage import TemporalStage, kept_output
 from spikeenv.temporal._stateless import CheckUnit, EachFrame
 

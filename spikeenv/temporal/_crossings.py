@@ -10,10 +10,10 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import real_number, set_fields, whole_number
 from spikeenv._core.describe import ADDED_LATER
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import value_range
-from spikeenv.encoders._arguments import real_number, set_fields, whole_number
-from spikeenv.encoders._jit import kernel
 from spikeenv.temporal._counts import CountingStage, count_space, counts_in
 
 

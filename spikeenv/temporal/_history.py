@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import set_fields, whole_number
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import BINARY, FrameSpace, is_binary
-from spikeenv.encoders._arguments import set_fields, whole_number
-from spikeenv.encoders._jit import kernel
 from spikeenv.temporal._stage import TemporalStage, check_buffer, require_unit
 
 

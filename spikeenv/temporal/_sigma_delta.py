@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
-from spikeenv.encoders._arguments import set_fields, whole_number
+from spikeenv._core.arguments import set_fields, whole_number
 from spikeenv.temporal._counts import CountingStage, count_space, counts_in
 from spikeenv.temporal._stage import require_unit
 

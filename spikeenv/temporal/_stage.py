@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import (
     is_built_in,
     looks_channels_last,
@@ -16,7 +17,6 @@ from spikeenv._core.spaces import (
     value_range,
     within_unit,
 )
-from spikeenv.encoders._limits import check_size
 
 
 class TemporalStage(ABC):

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import one_of, set_fields, whole_number
 from spikeenv._core.spaces import FrameSpace, reshaped, value_range
-from spikeenv.encoders._arguments import one_of, set_fields, whole_number
 from spikeenv.temporal._stage import TemporalStage, check_buffer
 
 

@@ -10,9 +10,10 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from spikeenv._core.aliases import Info
+from spikeenv._core.arguments import whole_number
+from spikeenv._core.seeding import seeded_globals
 from spikeenv._envs.batch.environment import BatchedEnvironment
-from spikeenv._envs.policies import Policy, checked_policy, chooser, seeded_globals
-from spikeenv.encoders._arguments import whole_number
+from spikeenv._envs.policies import Policy, checked_policy, chooser
 
 Chooser: TypeAlias = Callable[[torch.Tensor, Info, npt.NDArray[np.bool_]], Any]
 

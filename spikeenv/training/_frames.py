@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from spikeenv._analysis.fit import fit_stages
 from spikeenv._core.aliases import Array, Env
 from spikeenv._core.nested import Path, children, part_at
 from spikeenv._envs.single import GymEnvironment
+from spikeenv._inspect.fit import fit_stages
 from spikeenv.preprocess import Rescale, Stage, Subsample
 from spikeenv.preprocess._axes import Axes, ChannelsFirst
 from spikeenv.training._settings import TRAINING_SEEDS

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.extras import optional
-from spikeenv.encoders._jit import kernel
+from spikeenv._core.jit import kernel
 
 # PopSAN's neurons.
 _CURRENT_DECAY, _MEMBRANE_DECAY, _THRESHOLD = 0.5, 0.75, 0.5

@@ -11,10 +11,10 @@ import torch
 from matplotlib.axes import Axes
 
 from spikeenv._core.aliases import Info
+from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv._core.progress import progress_bar
+from spikeenv._core.seeding import device_random_states, set_device_random_states
 from spikeenv._envs.batch.environment import BatchedEnvironment
-from spikeenv._envs.policies import device_random_states, set_device_random_states
-from spikeenv.encoders._arguments import flag, real_number, whole_number
 from spikeenv.plot._frames import axes_or_new
 from spikeenv.training._checkpoint_file import CheckpointFile
 from spikeenv.training._evaluate import require_scores

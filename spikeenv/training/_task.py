@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 
+from spikeenv._core.arguments import did_you_mean
 from spikeenv._core.warning import warn
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv._envs.rollout import play
 from spikeenv._envs.single import GymEnvironment
-from spikeenv._frames.ids import make_env
 from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._wrappers.ids import make_env
 from spikeenv.encoders import Encoder, RegularEncoder
-from spikeenv.encoders._arguments import did_you_mean
 from spikeenv.nn._spikes import slope_of
 from spikeenv.training._frames import default_preprocess, through_fields
 from spikeenv.training._network import Inputs

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from spikeenv._core.aliases import Info
+from spikeenv._core.arguments import flag, one_of, whole_number
 from spikeenv._core.describe import describe, differences
+from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.threads import one_torch_thread
 from spikeenv._envs.batch.environment import BatchedEnvironment
-from spikeenv._envs.policies import seeded_globals
-from spikeenv.encoders._arguments import flag, one_of, whole_number
 from spikeenv.training import _report
 from spikeenv.training._agent import Agent, assess
 from spikeenv.training._heads import head_for

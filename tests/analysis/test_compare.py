@@ -9,8 +9,8 @@ import torch
 
 import spikeenv
 from spikeenv import compare
-from spikeenv._analysis.compare.labels import built_in_labeller
 from spikeenv._cli import main
+from spikeenv._compare.encoders.labels import built_in_labeller
 from spikeenv._envs.rollout import play
 from spikeenv.encoders import (
     BernoulliEncoder,

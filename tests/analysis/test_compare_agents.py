@@ -20,8 +20,8 @@ from PIL import Image
 import spikeenv
 from spikeenv import AgentComparison, compare_agents
 from spikeenv import encoders as e
-from spikeenv._analysis.agents.identity import identity
 from spikeenv._cli import main
+from spikeenv._compare.agents.identity import identity
 from spikeenv.training import train
 
 REGULAR, LATENCY = e.RegularEncoder(4), e.LatencyEncoder(4)
@@ -256,7 +256,7 @@ def test_the_command_prints_and_writes(capsys, tmp_path, monkeypatch):
 def test_a_run_kept_in_format_1_is_found_and_not_repeated(tmp_path, monkeypatch):
     pytest.importorskip("snntorch")
     folder = shutil.copytree(Path(__file__).with_name("agents_v1"), tmp_path / "runs")
-    monkeypatch.setattr("spikeenv._analysis.agents.job.train", None)
+    monkeypatch.setattr("spikeenv._compare.agents.job.train", None)
     arguments = {"steps": 60_000, "seeds": 1, "jitter": 1, "workers": 1}
     (row,) = compare_agents("CartPole-v1", e.RegularEncoder(8), folder=folder, **arguments)
     stored = json.loads(next(folder.rglob("result.json")).read_text())["figures"]

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 
 import spikeenv
 from spikeenv import plot
-from spikeenv._analysis.fidelity import fidelity
+from spikeenv._measure.fidelity import fidelity
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, LatencyEncoder, PoissonEncoder, RegularEncoder
 from spikeenv.plot._explorer.outputs import Still

@@ -10,8 +10,8 @@ import torch
 import spikeenv
 from spikeenv import compare, stats
 from spikeenv import encoders as e
-from spikeenv._analysis import probe
 from spikeenv._cli import main
+from spikeenv._measure import probe
 from spikeenv.preprocess import Population
 from spikeenv.temporal import EventCamera, SigmaDelta, StepForward
 from tests import peers

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from spikeenv import stats
-from spikeenv._analysis import probe
+from spikeenv._measure import probe
 
 
 def test_r2_is_the_share_of_variance_that_is_linear_in_the_features():

@@ -14,7 +14,7 @@ from gymnasium.wrappers import AtariPreprocessing
 
 import spikeenv
 from spikeenv import EpisodeRules, GymEnvironment
-from spikeenv._frames.ids import make_env
+from spikeenv._wrappers.ids import make_env
 from spikeenv.encoders import PoissonEncoder
 from tests import peers
 

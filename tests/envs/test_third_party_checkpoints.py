@@ -126,7 +126,7 @@ def test_odd_attributes_and_options_stop_neither_play_nor_a_load():
 
 
 def test_an_endless_episode_is_not_noted_for_ever(monkeypatch):
-    monkeypatch.setattr("spikeenv._frames.journal._LONGEST_GUESSED", 3)
+    monkeypatch.setattr("spikeenv._wrappers.journal._LONGEST_GUESSED", 3)
     env = GymEnvironment(Bandit(lambda: 1.0))
     env.reset(seed=0)
     play(env, 4)

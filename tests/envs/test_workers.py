@@ -21,8 +21,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from spikeenv import BatchedEnvironment, WorkerError
+from spikeenv._core.limits import SizeError
 from spikeenv._envs.batch.channel import Channel
-from spikeenv.encoders._limits import SizeError
 from tests.fakes import Faulty, Noise
 
 ROOT = Path(__file__).parents[2]

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from spikeenv._analysis.survey import survey
+from spikeenv._inspect.survey import survey
 
 STEPS = 1200
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from spikeenv._analysis.motion import MotionCounter, edge_map, moved
+from spikeenv._inspect.motion import MotionCounter, edge_map, moved
 
 
 def screen(y=None, x=None, colour=9, ground=0):

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Categorical, Normal
 
-from spikeenv._envs.policies import seeded_globals
+from spikeenv._core.seeding import seeded_globals
 from spikeenv.training._heads import head_for
 from spikeenv.training._neurons import SpikingLayer
 from spikeenv.training._ppo import advantages_of

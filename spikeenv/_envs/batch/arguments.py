@@ -12,13 +12,13 @@ from gymnasium import Env, registry
 from gymnasium.vector import AutoresetMode
 
 from spikeenv._core.aliases import Array, Info
+from spikeenv._core.arguments import is_list, one_of, whole_number
 from spikeenv._core.host import on_host
+from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import levels_of
 from spikeenv._envs.batch.group import Plan
 from spikeenv._envs.batch.rows import Summary
 from spikeenv._envs.shared import EnvOptions
-from spikeenv.encoders._arguments import is_list, one_of, whole_number
-from spikeenv.encoders._limits import check_size
 
 _LEAST_BYTES_AN_ENV = 8192  # CartPole with its wrappers takes 11,000
 

@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from spikeenv._core.aliases import Array, Info
+from spikeenv._core.arguments import one_of, real_number
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.alarm import name_the_place
@@ -27,10 +28,9 @@ from spikeenv._envs.batch.tensors import row_tensor
 from spikeenv._envs.batch.turns import Turns, in_turn
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
-from spikeenv._frames.observe import OBSERVATION_KEYS
-from spikeenv._frames.saving import random_states, set_random_states
 from spikeenv._spikes.codec import check_batch_size, coding_config, env_writer, spike_space
-from spikeenv.encoders._arguments import one_of, real_number
+from spikeenv._wrappers.observe import OBSERVATION_KEYS
+from spikeenv._wrappers.saving import random_states, set_random_states
 
 
 class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]):  # type: ignore[misc]

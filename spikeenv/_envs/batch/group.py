@@ -15,12 +15,12 @@ from spikeenv._core.aliases import Env, Info
 from spikeenv._core.nested import exactly_equal, stacked
 from spikeenv._envs.batch.rows import Summary
 from spikeenv._envs.batch.table import OUTCOME_KEYS, Table
-from spikeenv._frames.observe import KEY_COUNT, OBSERVATION_KEYS, ObserveFrames
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.pipeline import Pipeline
-from spikeenv._frames.saving import restore_stack, save_stack
-from spikeenv._frames.stack import stack_wrappers
 from spikeenv._frames.watch import Report, Watch
+from spikeenv._wrappers.observe import KEY_COUNT, OBSERVATION_KEYS, ObserveFrames
+from spikeenv._wrappers.saving import restore_stack, save_stack
+from spikeenv._wrappers.stack import stack_wrappers
 
 IDLE = -1
 _LARGEST_STACKED = 2**12  # values; stacking larger observations costs more than the calls it saves

@@ -14,9 +14,9 @@ from spikeenv._envs.batch.group import RowGroup
 from spikeenv._envs.batch.infos import merged
 from spikeenv._envs.batch.rows import Rows, Summary
 from spikeenv._envs.batch.table import TableLayout
-from spikeenv._frames.observe import ObserveFrames
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.watch import Report
+from spikeenv._wrappers.observe import ObserveFrames
 
 
 class OwnRows(Rows):

@@ -13,12 +13,12 @@ from spikeenv._core.nested import rows_of, stacked
 from spikeenv._envs.batch.infos import merged, only_rows
 from spikeenv._envs.batch.rows import Rows, Summary
 from spikeenv._envs.batch.table import OUTCOME_KEYS, Table, TableLayout
-from spikeenv._frames.conform import as_arrays, as_tensors, converts_observations, holds_tensors
-from spikeenv._frames.observe import KEY_COUNT, OBSERVATION_KEYS, first_key
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import Context
-from spikeenv._frames.stack import task_of
 from spikeenv._frames.watch import Report, Watch
+from spikeenv._wrappers.conform import as_arrays, as_tensors, converts_observations, holds_tensors
+from spikeenv._wrappers.observe import KEY_COUNT, OBSERVATION_KEYS, first_key
+from spikeenv._wrappers.stack import task_of
 
 _FINAL = ("final_obs", "final_info")
 

@@ -18,8 +18,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import FrameSpace, image_shape
-from spikeenv.encoders._jit import kernel
 from spikeenv.preprocess._foreground import Foreground
 from spikeenv.preprocess._stage import Stage
 

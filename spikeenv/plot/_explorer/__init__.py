@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import Any
 
 from spikeenv._core.aliases import Env
+from spikeenv._core.arguments import is_list, whole_number
 from spikeenv._recording.dataset import Recording
 from spikeenv.encoders import Encoder
-from spikeenv.encoders._arguments import is_list, whole_number
 from spikeenv.plot._episode import MOST_STEPS
 from spikeenv.plot._explorer.sources import source_for
 from spikeenv.plot._explorer.spelling import variables_holding

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.limits import check_size
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.temporal_runner import TemporalRunner
-from spikeenv.encoders._limits import check_size
 from spikeenv.plot._frames import shown_range
 from spikeenv.plot._meaning import Meaning, after_temporal
 from spikeenv.plot._neurons import Neurons

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from spikeenv import stats
-from spikeenv._analysis.diagnose import FEWEST_STEPS, diagnose
-from spikeenv._analysis.fidelity import fidelity
 from spikeenv._core.aliases import Array
+from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose
+from spikeenv._measure.fidelity import fidelity
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.pairing import lost_events
 from spikeenv.encoders import Encoder

@@ -12,17 +12,17 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
 
-from spikeenv._analysis.fit import fit_stages
 from spikeenv._core.aliases import Array, Env, Info, Step
+from spikeenv._core.limits import check_size
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play, screen_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import PRESETS, Context
-from spikeenv._frames.wrappers import InnerWrapper, wrappers_of
+from spikeenv._inspect.fit import fit_stages
 from spikeenv._recording.dataset import Recording
 from spikeenv._recording.description import _AbsentEncoder
+from spikeenv._wrappers.base import InnerWrapper, wrappers_of
 from spikeenv.encoders import Encoder, NullEncoder
-from spikeenv.encoders._limits import check_size
 from spikeenv.plot._explorer.clip import Clip
 from spikeenv.plot._meaning import of_pipeline, of_recording
 from spikeenv.preprocess import Axes, Rescale

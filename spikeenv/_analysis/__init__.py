@@ -1,1 +1,0 @@
-"""Measures what frames and spikes carry."""

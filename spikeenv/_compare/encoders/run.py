@@ -1,0 +1,173 @@
+"""`spikeenv.compare`."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spikeenv._compare.arguments import by_name, encoder_name, seed_list
+from spikeenv._compare.encoders.budget import Spending, budget_list
+from spikeenv._compare.encoders.measure import measure
+from spikeenv._compare.encoders.sample import Sample
+from spikeenv._compare.encoders.sources import Source, open_sources
+from spikeenv._compare.encoders.table import BudgetComparison, Comparison
+from spikeenv._compare.table_text import printable
+from spikeenv._core.arguments import flag, real_number, whole_number
+from spikeenv._core.describe import describe
+from spikeenv._core.progress import progress_bar
+from spikeenv._envs.policies import Policy, checked_policy
+from spikeenv._measure.probe import FEWEST_EPISODES
+from spikeenv._spikes.by_name import ENCODERS_BY_NAME
+from spikeenv.encoders import Encoder
+from spikeenv.encoders._callable import as_encoder, with_dt_in_ms
+
+DEFAULT_TIME, DEFAULT_STEPS = 32, 1200
+
+
+def compare(
+    env_or_frames: Any,
+    encoders: Any = None,
+    *,
+    pipelines: Any = None,
+    steps: int = DEFAULT_STEPS,
+    seeds: int | Iterable[int] = 3,
+    labels: Any = None,
+    episode_ids: Any = None,
+    policy: Policy | None = None,
+    budget: float | Iterable[float] | None = None,
+    drop: float = 0.2,
+    jitter: float = 2.0,
+    progress: bool = False,
+    **options: Any,
+) -> Comparison:
+    """Run every encoder on the same frames, and tabulate what each costs and what it keeps.
+
+    Args:
+        env_or_frames: An id or an env, which is reset and played; a `Recording`; or an array:
+            frames `(N, C, H, W)` or `(N, L)`, a video `(N, H, W, 3)` or one signal `(N,)`.
+        encoders: A list, or a dict by name, of encoders or plain callables. By default, every
+            built-in spiking encoder with `time=32`.
+        pipelines: Preprocessing choices to compare as well, on the same games: a list of presets,
+            or a dict from names to what `preprocess` takes or to a dict of env options.
+        steps: The steps to play for each seed, a frame each, or at most to draw from those given.
+        seeds: How many, counting from 0, or a list of them. Each has its own frames and keys.
+        labels: What the linear probe reads. With an env, a function from `(env, info)` to numbers
+            or a dict of them. With stored frames, `(N,)`, `(N, K)` or a dict of those. NaN marks a
+            frame with no label. None takes those built in for Pong and Breakout, or a vector
+            env's observation; False, none.
+        episode_ids: With an array of frames and labels, the episode of each frame, `(N,)`.
+        policy: With an env that gives spikes, a function from them to an action, which also gets
+            `info` if it has a parameter of that name. None plays at random.
+        budget: A mean number of spikes a frame, or a list of them. Each encoder is set to spend
+            that many, and has a row for each.
+        drop: The chance that a spike is lost, for the `_dropped` columns.
+        jitter: The deviation in ms by which spikes move, for the `_jittered` columns.
+        progress: Show a progress bar.
+        options: With an id or a plain env, those of `GymEnvironment` that make frames, such as
+            `preprocess`, `history_length`, `temporal` and `episode`. Arrays take the first three.
+    """
+    steps, seeds = whole_number("steps", steps, 1), seed_list(seeds)
+    drop = real_number("drop", drop, minimum=0, maximum=1)
+    jitter, progress = real_number("jitter", jitter, minimum=0), flag("progress", progress)
+    budgets, policy = [] if budget is None else budget_list(budget), checked_policy(policy)
+    encoders = default_encoders(DEFAULT_TIME) if encoders is None else encoders
+    candidates, runs = by_name("encoders", encoders, encoder_name), []
+    needs_unit = any(isinstance(e, Encoder) and not e.any_range for e in candidates.values())
+    with ExitStack() as stack:
+        sources = open_sources(
+            stack, env_or_frames, pipelines, options, policy, labels, episode_ids, needs_unit
+        )
+        ready = {name: _ready(candidates, name, source) for name, source in sources.items()}
+        total = len(sources) * len(seeds) * len(candidates) * (len(budgets) or 1)
+        bar = stack.enter_context(progress_bar(total=total, unit="run", disable=not progress))
+        for pipeline, source in sources.items():
+            samples: Iterable[Sample] = map(partial(source.sample, steps), seeds)
+            samples = list(samples) if budgets else samples  # one setting serves all seeds
+            entries = _entries(ready[pipeline], samples, budgets)
+            for seed, drawn in zip(seeds, samples, strict=True):
+                sample = _fit_to_probe(drawn, asked=labels is not None)
+                span = source.bounds[1] - source.bounds[0]
+                span = span if math.isfinite(span) else float(np.ptp(sample.frames))
+                for encoder, rows in entries:
+                    figures = measure(encoder, sample, seed, span or 1, drop, jitter)
+                    runs += [{"pipeline": pipeline, **row, "seed": seed, **figures} for row in rows]
+                    bar.update(len(rows))
+    settings = {
+        "source": source.name,
+        "steps": len(sample.frames),
+        "seeds": seeds,
+        "drop": drop,
+        "jitter": jitter,
+        "encoders": {name: describe(encoder) for name, encoder in candidates.items()},
+        "notes": _notes(sources, sample),
+    }
+    return (BudgetComparison if budgets else Comparison)(runs, settings)
+
+
+def _entries(
+    encoders: Mapping[str, Encoder], samples: Iterable[Sample], budgets: list[float]
+) -> list[tuple[Encoder, list[dict[str, Any]]]]:
+    """Each encoder to measure, and the names of its rows: budgets may share a setting."""
+    if not budgets:
+        return [(encoder, [{"encoder": name}]) for name, encoder in encoders.items()]
+    spending = Spending([sample.frames for sample in samples])
+    entries: dict[tuple[str, str], tuple[Encoder, list[dict[str, Any]]]] = {}
+    for (name, encoder), budget in itertools.product(encoders.items(), budgets):
+        tuned, setting, reached = spending.tuned(encoder, budget)
+        _, rows = entries.setdefault((name, setting), (tuned, []))
+        rows.append({"encoder": name, "budget": budget, "setting": setting, "reached": reached})
+    return list(entries.values())
+
+
+def _notes(sources: Mapping[str, Source], last: Sample) -> dict[str, list[str]]:
+    """What a reader must know of some columns."""
+    hidden = [
+        f"{printable(name or source.name)}: R² is of the changes. Their signal is not at hand."
+        for name, source in sources.items()
+        if source.hides_signal
+    ]
+    size = f"The probe had {last.labelled.sum():,} labelled frames on the last seed."
+    probed = [f"{size} Its R² depends on that number."] if last.labels else []
+    return {"r2_input": hidden, "r2": probed}
+
+
+def _fit_to_probe(sample: Sample, asked: bool) -> Sample:
+    """`sample`, without its labels if they are too few to probe and nobody asked for them."""
+    if not sample.labels or sample.labelled_episodes >= FEWEST_EPISODES:
+        return sample
+    reason = (
+        f"The probe needs labels in {FEWEST_EPISODES} or more episodes, but these frames have them "
+        f"in {sample.labelled_episodes}. Give more steps or more episodes"
+    )
+    if asked:
+        raise ValueError(f"{reason}.")
+    warnings.warn(f"{reason}; the probe is left out.", stacklevel=3)
+    return replace(sample, labels={})
+
+
+def default_encoders(time: float) -> dict[str, Encoder]:
+    """The built-in encoders that spike."""
+    family = {name: kind(time) for name, kind in ENCODERS_BY_NAME.items()}
+    return {name: encoder for name, encoder in family.items() if not encoder.analog}
+
+
+def _ready(candidates: Mapping[str, Any], pipeline: str, source: Source) -> dict[str, Encoder]:
+    """The candidates as encoders, refused now if they could not take the source's frames."""
+    encoders = {
+        name: with_dt_in_ms(as_encoder(given, source.shape)) for name, given in candidates.items()
+    }
+    low, high = source.bounds
+    for name, encoder in encoders.items():
+        if not encoder.any_range and (low < 0 or high > 1):
+            whose = f"those of {pipeline!r}" if pipeline else "these"
+            raise ValueError(
+                f"{name} needs frames in [0, 1], but {whose} lie in [{low:g}, {high:g}]. End the "
+                "preprocess list with spikeenv.preprocess.Rescale, or divide 8-bit frames by 255."
+            )
+    return encoders

@@ -1,0 +1,1 @@
+"""Tools that play an env to judge or fit its input."""

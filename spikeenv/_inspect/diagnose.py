@@ -1,0 +1,233 @@
+"""`spikeenv.diagnose`: what an env's spikes lose of its observations."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from spikeenv._core.aliases import Array
+from spikeenv._core.arguments import flag, whole_number
+from spikeenv._core.describe import describe
+from spikeenv._core.host import on_host
+from spikeenv._core.nested import part_name
+from spikeenv._core.progress import progress_bar
+from spikeenv._envs.policies import Policy, checked_policy
+from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, require_spiking
+from spikeenv._frames.parts import keeps_places
+from spikeenv._inspect.inputs import Inputs, samplers_for
+from spikeenv.preprocess import Binarize, Population
+from spikeenv.temporal import EventCamera, StepForward
+from spikeenv.temporal._chain import Chain
+
+FEWEST_STEPS = 50
+_ENOUGH_VARIANCE = 0.9
+_OFTEN_CLIPPED = 0.15
+_MOST_NAMED = 32  # values; a larger part is judged as a whole
+_SHARE_OF_A_WHOLE = 0.25
+_FAINT = 0.125  # a receptive field's response two widths from its centre
+
+_FIGURES = {
+    "silent": "no spike in {:.0%} of the observations",
+    "saturated": "at the limit in {:.0%} of the observations",
+    "clipped": "beyond the range in {:.0%} of the observations",
+    "coarse": "a linear read-out of the spikes recovers {:.0%} of the variance",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """One way in which some observed values are lost. Print it to read it.
+
+    Attributes:
+        kind: "silent", "saturated", "clipped" or "coarse".
+        inputs: The values, as one would index the observation; or a whole part, if it is large.
+        figure: For "coarse" the share of the variance that is kept, and else the share of the
+            observations. It is the worst value's, or the median of a large part's.
+        mend: The argument to make the env with, as code.
+    """
+
+    kind: str
+    inputs: tuple[str, ...]
+    figure: float
+    mend: str
+
+    def __repr__(self) -> str:
+        figure = _FIGURES[self.kind].format(max(self.figure, 0.01 * (self.kind != "coarse")))
+        worst = "at worst, " * (len(self.inputs) > 1)
+        return f"{self.kind}: {', '.join(self.inputs)} ({worst}{figure}). Try {self.mend}"
+
+
+def diagnose(
+    env: SpikingEnv,
+    *,
+    steps: int = 500,
+    policy: Policy | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> list[Finding]:
+    """Play `env`, and list the observed values that are silent, saturated, clipped or coarse.
+
+    The list is empty if all is well. Only values that vary are judged, each by all its neurons
+    together. `policy` maps spikes to an action; None plays at random. Reset the env afterwards.
+
+    >>> env = spikeenv.GymEnvironment("MountainCar-v0", spikeenv.encoders.RegularEncoder(4))
+    >>> [finding.kind for finding in diagnose(env, progress=False)]
+    ['coarse']
+    """
+    env, policy = require_spiking("diagnose", env), checked_policy(policy)
+    steps, seed = whole_number("steps", steps, FEWEST_STEPS), whole_number("seed", seed)
+    frames, length = frames_of(env), env.encoder.steps
+    before, after = math.prod(frames.pipeline.space.shape), math.prod(env.frame_space.shape)
+    if after % before or not keeps_places(frames.given_temporal):
+        raise ValueError(
+            "diagnose cannot follow values through a temporal list that moves them. Put those "
+            "stages in preprocess=, or diagnose the env without them."
+        )
+    samplers = list(samplers_for(frames.pipeline, length, np.arange(0, after, before)))
+    played, quiet = play_with_spikes(env, steps, seed, policy), not flag("progress", progress)
+    counted = []  # a temporal stage rightly sends nothing for the change at a reset
+    for spikes, info in progress_bar(played, "diagnosing", steps, disable=quiet):
+        flat = info["gym_obs"].ravel(), info["delta_obs"].ravel()
+        counted.append(frames.temporal is None or not info["first"])
+        train = on_host(spikes).reshape(length, -1)
+        for sampler in samplers:
+            sampler.add(frames.reading, *flat, train)
+    parts = (
+        inputs for sampler in samplers for inputs in sampler.inputs(env.encoder, np.array(counted))
+    )
+    return [finding for inputs in parts for finding in _findings(inputs, env, policy)]
+
+
+def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterator[Finding]:
+    temporal = frames_of(env).given_temporal
+    stages = temporal.stages if isinstance(temporal, Chain) else (temporal,)
+    change_code = next((s for s in stages if isinstance(s, EventCamera | StepForward)), None)
+    is_temporal, counts = temporal is not None, getattr(change_code, "max_events", None) is not None
+    is_large = math.prod(inputs.shape) > _MOST_NAMED
+    # In a picture, a pixel that hardly changes hardly matters. A vector's units may all differ.
+    weights = inputs.values.var(0) if len(inputs.shape) > 1 else np.ones(len(inputs.places))
+    unnamed = np.ones(len(inputs.places), bool)
+    for kind, (faulty, figures) in _faults(inputs, is_temporal, counts).items():
+        faulty = faulty & unnamed
+        if not faulty.any() or (
+            is_large and weights[faulty].sum() < _SHARE_OF_A_WHOLE * weights.sum()
+        ):
+            continue
+        unnamed &= ~faulty
+        name = part_name(inputs.path)
+        if is_large or inputs.shape == (1,):
+            names, figure = [name], np.median(figures[faulty])
+        else:
+            places = np.transpose(np.unravel_index(inputs.places[faulty], inputs.shape)).tolist()
+            names = [f"{name}{place}" for place in places]
+            figure = figures[faulty].min() if kind == "coarse" else figures[faulty].max()
+        out_of_range = kind == "clipped" or (kind == "silent" and figure < 1)
+        needs_time = not out_of_range and _is_well_spread(inputs, faulty, is_temporal)
+        mend = _mend(env, policy, needs_time)
+        is_undriven = not _by_value(inputs, np.maximum, inputs.drives)[:, faulty].any()
+        if change_code and (kind == "saturated" or (kind == "silent" and is_undriven)):
+            threshold = np.multiply(change_code.threshold, 10 if kind == "saturated" else 0.1)
+            mend = f"temporal={replace(change_code, threshold=np.round(threshold, 12).tolist())!r}"
+        yield Finding(kind, tuple(names), float(figure), mend)
+
+
+def _faults(inputs: Inputs, is_temporal: bool, counts: bool) -> dict[str, tuple[Array, Array]]:
+    """For each kind, which of the V values have it, and their figures. The gravest comes first."""
+    values, coding = inputs.values, inputs.coding
+    low, high = inputs.ranges or (-np.inf, np.inf)
+    beyond = (values < low) | (values > high)
+    silent = _by_value(inputs, np.maximum, inputs.rates) == 0
+    saturated = (_by_value(inputs, np.minimum, inputs.rates) == 1).mean(0)
+    if counts:  # a change code that is always at its limit, up or down, falls behind
+        saturated = (_by_value(inputs, np.maximum, inputs.drives) == 1).mean(0)
+    never_fires, clipped = silent.all(0), beyond.mean(0)
+    lost = np.zeros_like(clipped)
+    if coding and isinstance(coding[0], Population):  # it does not clip: its fields fade
+        faint = _by_value(inputs, np.maximum, inputs.drives) < _FAINT
+        lost, clipped = (beyond & faint).mean(0) * (not is_temporal), lost
+    if any(isinstance(stage, Population) for stage in coding) and not is_temporal:
+        kept = _variance_kept_by_fields(inputs, values.clip(low, high))
+    else:
+        kept = _variance_kept_by_neurons(inputs)
+    is_coarse = kept < _ENOUGH_VARIANCE
+    is_thresholded = any(isinstance(stage, Binarize) for stage in coding)
+    return {
+        "silent": (never_fires | (lost > 0), np.where(never_fires, 1, lost)),
+        "saturated": ((saturated > 0.9) & (counts | is_coarse | (clipped > 0.9)), saturated),
+        "clipped": (clipped > _OFTEN_CLIPPED, clipped),
+        "coarse": (is_coarse & ~(is_thresholded & (kept == 0)), kept),
+    }
+
+
+def _by_value(inputs: Inputs, join: Any, by_neuron: Array) -> Array:
+    """`(..., M)` as `(..., V)`, with each value's neurons joined by the ufunc `join`."""
+    order = inputs.owners.argsort(kind="stable")
+    starts = inputs.owners[order].searchsorted(np.arange(len(inputs.places)))
+    joined: Array = join.reduceat(by_neuron[..., order], starts, axis=-1)
+    return joined
+
+
+def _variance_kept_by_fields(inputs: Inputs, values: Array) -> Array:
+    """The R² of each value, read from the estimates of all its neurons."""
+    order = inputs.owners.argsort(kind="stable")
+    if len(set(np.bincount(inputs.owners))) > 1:
+        return _variance_kept_by_neurons(inputs)
+    features = inputs.estimates[:, order].reshape(*values.shape, -1)
+    return _share(_explained(features, values), values.var(0))
+
+
+def _variance_kept_by_neurons(inputs: Inputs) -> Array:
+    """The R² of each value's neurons' own inputs, pooled. Any spike at all gives a mask away."""
+    features = np.stack([inputs.estimates, inputs.rates > 0], -1)
+    variances = _explained(features, inputs.drives), inputs.drives.var(0)
+    return _share(*(_by_value(inputs, np.add, variance) for variance in variances))
+
+
+def _explained(features: Array, targets: Array) -> Array:
+    """The variance of each column of `targets`, `(N, V)`, that its `features`, `(N, V, F)`, fit."""
+    x, y = (
+        (features - features.mean(0)).transpose(1, 2, 0),
+        (targets - targets.mean(0)).T[..., None],
+    )
+    gram, along = x @ x.swapaxes(1, 2), x @ y
+    ridge = (1e-9 * gram.diagonal(0, 1, 2) + 1e-30)[..., None] * np.eye(x.shape[1])
+    explained: Array = (np.linalg.solve(gram + ridge, along) * along).sum((1, 2)) / len(targets)
+    return explained
+
+
+def _share(explained: Array, variance: Array) -> Array:
+    return np.where(variance > 1e-24, explained / np.maximum(variance, 1e-24), 0)
+
+
+def _is_well_spread(inputs: Inputs, faulty: Array, is_temporal: bool) -> bool:
+    """Whether other stages could do little, so that the encoder must resolve more."""
+    widest = _by_value(inputs, np.maximum, np.ptp(inputs.drives, axis=0))[faulty]
+    is_mask = np.isin(inputs.drives, (0, 1)).all() and widest.any()
+    is_bright_picture = len(inputs.shape) > 1 and inputs.drives.max() > 0.25
+    has_fields = len(inputs.owners) > len(inputs.places) and np.median(widest) > 0.5
+    low, high = inputs.ranges or (0, 1)
+    fills_range = np.median((np.ptp(inputs.values, axis=0) / (high - low))[faulty]) > 0.5
+    return bool(
+        (is_temporal and fills_range)
+        or is_mask
+        or is_bright_picture
+        or (has_fields and not is_temporal)
+    )
+
+
+def _mend(env: SpikingEnv, policy: Policy | None, needs_time: bool) -> str:
+    if needs_time:
+        is_regular = type(env.encoder).__name__ == "RegularEncoder"
+        time = max(8, env.encoder.steps * (4 if is_regular else 1))
+        return f"encoder=spikeenv.encoders.RegularEncoder(time={time})"
+    config, base = frames_of(env).config, env.unwrapped
+    name = config["env"]
+    registered = gymnasium.registry.get(name)
+    is_as_registered = registered and config["env_kwargs"] == describe(registered.kwargs)
+    is_unwrapped = base.observation_space == frames_of(env).pipeline.context.space
+    has_id = is_as_registered and is_unwrapped and policy is None
+    source = repr(name) if has_id else "env, policy=policy" if policy else "env"
+    return f"preprocess=spikeenv.fit_stages({source})"

@@ -1,0 +1,238 @@
+"""`spikeenv.fit_stages`: ordinary stages whose numbers come from play."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+
+from spikeenv._core.aliases import Array, Env
+from spikeenv._core.arguments import flag, whole_number
+from spikeenv._core.nested import ArraySpace, leaves, part_at, part_name
+from spikeenv._core.progress import progress_bar
+from spikeenv._core.seeding import seeded_globals
+from spikeenv._core.spaces import as_box, bounds_of, is_binary, within_unit
+from spikeenv._core.warning import warn
+from spikeenv._envs.action_reader import ActionReader
+from spikeenv._envs.policies import Policy, checked_policy, chooser
+from spikeenv._envs.rollout import SpikingEnv, frames_of, play
+from spikeenv._frames.misfits import MEND, misfit
+from spikeenv._frames.options import FrameOptions
+from spikeenv._wrappers.conform import Conform
+from spikeenv._wrappers.emulator import atari_of, observations_are_wrapped
+from spikeenv._wrappers.stack import made
+from spikeenv.preprocess import Axes, OneHot, Population, Rescale, Stage
+from spikeenv.preprocess._axes import ChannelsFirst, likeliest_order
+
+_TAIL = 0.001  # the share of values beyond each end of a range, before the margin
+_MARGIN = 0.25  # of that range, at each end
+_MOST_SYMBOLS = 32
+_FEWEST_UNITS = 16
+_MOST_ONE_HOT = 2**16
+_SMALLEST_PICTURE = 16  # rows and columns
+_SMALLEST_SCREEN = 32  # from here on, bytes are taken for a dim picture and not for a board
+_KEPT_VALUES = 2**23  # of one part; of a larger one, only every n-th observation is kept
+
+
+def fit_stages(
+    env: Any,
+    *,
+    steps: int = 5000,
+    policy: Policy | None = None,
+    seed: int = 0,
+    fields: int = 10,
+    progress: bool = True,
+) -> Any:
+    """Play, and return a value for `preprocess=`: a list of stages, or a dict of them for parts.
+
+    Continuous values get a range from their quantiles, clipped, and then receptive fields. A few
+    whole values get one-hot units, with room for more. Pictures stay pictures. Parts that are no
+    numbers are left out, with a warning that names them.
+
+    Args:
+        env: An id, an env, or a function that makes one.
+        steps: The number of observations to fit on.
+        policy: A function from what `env` observes to an action, or None for random play.
+        fields: The receptive fields of each continuous value.
+
+    >>> fit_stages("Blackjack-v1", steps=10, progress=False)[2]
+    [OneHot(n=None, low=0, clip=False)]
+    """
+    steps, seed = whole_number("steps", steps, 2), whole_number("seed", seed)
+    fields, policy = whole_number("fields", fields, 2), checked_policy(policy)
+    with ExitStack() as stack:
+        env = _opened(stack, env)
+        if _shows_atari_screen(env):
+            return ["binary"]
+        space = (
+            frames_of(env).pipeline.context.space
+            if isinstance(env, SpikingEnv)
+            else env.observation_space
+        )
+        parts = _numeric_parts(space)
+        played = _observations(env, steps, seed, policy)
+        shown = progress_bar(played, "fitting", steps, disable=not flag("progress", progress))
+        samples = _samples(parts, shown, steps)
+    if not parts[0][0]:
+        return _stages_for(space, samples[0], fields)
+    fitted: dict[Any, Any] = {}
+    for (path, leaf), sample in zip(parts, samples, strict=True):
+        owner = fitted
+        for key in path[:-1]:
+            owner = owner.setdefault(key, {})
+        owner[path[-1]] = _stages_for(leaf, sample, fields)
+    return fitted
+
+
+def _opened(stack: ExitStack, source: Any) -> Env:
+    """The env to play. `stack` closes it if it is made here."""
+    if isinstance(source, gymnasium.vector.VectorEnv):
+        raise TypeError("fit_stages plays one env, not a batch. Give its id, or one such env.")
+    env = source() if callable(source) else source
+    env = env if isinstance(env, SpikingEnv) else made(env, FrameOptions())
+    return env if env is source else stack.enter_context(env)
+
+
+def _shows_atari_screen(env: Env) -> bool:
+    if isinstance(env, SpikingEnv):
+        context = frames_of(env).pipeline.context
+        return context.game is not None and context.space.shape != (128,)
+    is_image = len(env.observation_space.shape or ()) > 1
+    return is_image and atari_of(env) is not None and not observations_are_wrapped(env)
+
+
+def _numeric_parts(space: Space[Any]) -> list[Any]:
+    parts = [
+        (path, leaf)
+        for path, leaf in leaves(space)
+        if isinstance(leaf, ArraySpace) and 0 not in (leaf.shape or ())
+    ]
+    if not parts:
+        raise ValueError(
+            f"Observations from {space} hold no array of numbers. Give preprocess a function that "
+            "makes one."
+        )
+    if others := [
+        part_name(path) for path, leaf in leaves(space) if not isinstance(leaf, ArraySpace)
+    ]:
+        warn(f"fit_stages leaves out what is no array of numbers: {', '.join(others)}.")
+    return parts
+
+
+def _observations(env: Env, count: int, seed: int, policy: Policy | None) -> Iterator[Any]:
+    """Raw observations, over as many episodes as `count` takes."""
+    if isinstance(env, SpikingEnv):
+        frames = frames_of(env)
+        yield from (frames.reading for _ in play(env, count, seed, policy))
+        return
+    env, reader = Conform(env), ActionReader(env.action_space)
+    choose = None if policy is None else chooser(policy)
+    env.action_space.seed(seed)
+    with seeded_globals(seed):
+        (observation, info), over = env.reset(seed=seed), False
+        yield observation
+        for _ in range(count - 1):
+            if over:
+                (observation, info), over = env.reset(), False
+            else:
+                action = (
+                    reader.one(choose(observation, info)) if choose else env.action_space.sample()
+                )
+                observation, _, terminated, truncated, info = env.step(action)
+                over = terminated or truncated
+            yield observation
+
+
+def _samples(parts: list[Any], observations: Any, count: int) -> list[Array]:
+    """For each part, its values `(N, ...)`."""
+    strides = [
+        min(-(-count * math.prod(leaf.shape) // _KEPT_VALUES), -(-count // 20)) for _, leaf in parts
+    ]
+    kept: list[list[Array]] = [[] for _ in parts]
+    for step, observation in enumerate(observations):
+        try:
+            for (path, leaf), stride, own in zip(parts, strides, kept, strict=True):
+                if step % stride == 0:
+                    own.append(np.array(part_at(observation, path)).reshape(leaf.shape))
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"{misfit(parts, observation)} {MEND}") from error
+    samples = [np.array(own) for own in kept]
+    for (path, _), sample in zip(parts, samples, strict=True):
+        if sample.dtype.kind not in "biuf" or np.isnan(sample.max()):
+            raise ValueError(f"{part_name(path)} holds NaN, or no numbers. Mend that in the env.")
+    return samples
+
+
+def _stages_for(space: Space[Any], sample: Array, fields: int) -> list[Stage]:
+    """The stages for one part, from its values `(N, ...)`."""
+    box: Any = as_box(space)
+    declared_low, declared_high = (np.broadcast_to(bound, box.shape) for bound in bounds_of(box))
+    if (
+        isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        and (box.high - box.low).max() < _MOST_ONE_HOT
+    ):
+        return [OneHot()]
+    axes: list[Stage] = [Axes(likeliest_order(box.shape))] if len(box.shape) in (3, 4) else []
+    lowest, highest = float(sample.min()), float(sample.max())
+    is_whole = sample.dtype.kind != "f" or (
+        np.ptp(sample, 0).any() and (sample == sample.round()).all()
+    )
+    fits = declared_low.min() <= lowest and highest <= declared_high.max()
+    if is_whole and fits and (is_binary(box) or within_unit(box)):
+        return axes
+    layout = axes[0] if axes else ChannelsFirst()
+    sides = layout.output_space(box).shape[1:]
+    is_screen = box.dtype == np.uint8 and min(sides, default=0) >= _SMALLEST_SCREEN
+    if is_whole and highest - lowest < _MOST_SYMBOLS and not is_screen:
+        ends = (
+            (np.ceil(declared_low.min()), np.floor(declared_high.max()))
+            if fits
+            else (-np.inf, np.inf)
+        )
+        return [*axes, _one_hot(int(lowest), int(highest), *ends)]
+    if sides and (np.uint8 in (sample.dtype, box.dtype) or min(sides) >= _SMALLEST_PICTURE):
+        uses_declared = fits and 2 * (highest - lowest) >= declared_high.max() - declared_low.min()
+        if (
+            uses_declared or (is_screen and lowest == highest)
+        ) and box.dtype.kind == sample.dtype.kind:
+            return [*axes, Rescale()]
+        finite = sample[np.isfinite(sample)]
+        return [*axes, Rescale(*_rounded(float(finite.min()), float(finite.max())))]
+    declared = (layout.apply(bound) for bound in (declared_low, declared_high))
+    low, high = _ranges(layout._apply_to_batch(sample, len(sample)), *declared)
+    return [*axes, Rescale(low, high), Population(fields)]
+
+
+def _one_hot(lowest: int, highest: int, declared_low: float, declared_high: float) -> OneHot:
+    """Units for the symbols seen and for half as many again, within those that are declared."""
+    low = max(0 if 0 <= lowest < _FEWEST_UNITS else lowest - 4, declared_low)
+    units = max(_FEWEST_UNITS, math.ceil(1.5 * (highest - low + 1)))
+    return OneHot(int(min(units, declared_high - low + 1)), low=int(low), clip=True)
+
+
+def _ranges(sample: Array, declared_low: Array, declared_high: Array) -> tuple[Array, Array]:
+    """A low and a high for each element of `sample`, `(N, ...)`."""
+    values = sample.astype(np.float64)
+    if np.isinf(values).any():  # as a sensor gives for "out of reach"
+        finite = np.where(np.isfinite(values), values, 0)
+        values = values.clip(finite.min(0), finite.max(0))
+    least, low, high, most = np.quantile(values, [0, _TAIL, 1 - _TAIL, 1], axis=0)
+    is_rare = low == high  # such as a contact force, or a flag
+    low, high = np.where(is_rare, least, low), np.where(is_rare, most, high)
+    # Of a value that never moved, only its declared range says anything.
+    width = np.where(np.isfinite(declared_high - declared_low), declared_high - declared_low, 1)
+    margin = np.where(low == high, width, _MARGIN * (high - low))
+    low = np.maximum(low - margin, np.where(declared_low <= least, declared_low, -np.inf))
+    high = np.minimum(high + margin, np.where(declared_high >= most, declared_high, np.inf))
+    ends = np.array([_rounded(*pair) for pair in zip(low.flat, high.flat, strict=True)])
+    return ends[:, 0].reshape(low.shape), ends[:, 1].reshape(low.shape)
+
+
+def _rounded(low: float, high: float) -> tuple[float, float]:
+    """The ends to three digits of their distance, so that they are short to read and to paste."""
+    high = high if high > low else low + 1
+    digits = 2 - math.floor(math.log10(high - low))
+    return round(float(low), digits) + 0.0, round(float(high), digits) + 0.0

@@ -1,0 +1,1 @@
+"""Probes and fidelity, on arrays."""

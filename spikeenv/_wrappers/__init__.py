@@ -1,0 +1,1 @@
+"""The Gymnasium wrappers around one env. Imports no torch."""

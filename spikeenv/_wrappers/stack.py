@@ -1,0 +1,149 @@
+"""Stacks the wrappers around one env. A step comes out through them in the order they are built."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from spikeenv._core.aliases import Env, Info
+from spikeenv._core.describe import describe
+from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.presets import Context
+from spikeenv._wrappers.base import InnerWrapper, wrappers_of
+from spikeenv._wrappers.conform import OLD_API, Conform
+from spikeenv._wrappers.emulator import Emulator, atari_of, observations_are_wrapped
+from spikeenv._wrappers.episodes import Episodes
+from spikeenv._wrappers.ids import make_env
+from spikeenv._wrappers.journal import Journal
+from spikeenv._wrappers.observe import ObserveFrames
+from spikeenv._wrappers.plain import RepeatAction, ShowFrames
+
+# Wrappers that watch an env and change nothing of its play.
+_ONLOOKERS = {
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
+}
+
+
+def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) -> ObserveFrames:
+    """One env with all that lies left of the cut. Its encoder may `need_unit`: frames in [0, 1]."""
+    env = made(source, options)
+    rules, atari, wrapped = options.rules, atari_of(env), observations_are_wrapped(env)
+    is_atari = hasattr(env.unwrapped, "ale")
+    if rules.frameskip and is_atari and (wrapped or atari is None):
+        raise ValueError(
+            "frameskip cannot replace the skip of an Atari env whose observations are "
+            "wrapped. Give the id, or set the skip where you make the env."
+        )
+    if rules.max_pool and is_atari:
+        raise ValueError(
+            "max_pool is for envs other than Atari, where the presets 'binary' and 'gray84' join "
+            "the last two frames. Use one of those, and leave max_pool out."
+        )
+    context = Context(
+        env.observation_space,
+        game=atari._game if atari and not wrapped and not atari.sound_obs else None,
+        task=None if wrapped else task_of(env.unwrapped),
+        screen=atari.ale.getScreenDims() if atari else (0, 0),
+    )
+    pipeline = options.pipeline(context, need_unit)
+
+    emulator = None
+    if atari is not None:
+        emulator = Emulator(
+            atari,
+            source=pipeline.source,
+            pair=pipeline.joins_screens,
+            observe=_has_other_wrappers(source, env) or options.keep_raw or pipeline.source is None,
+            frameskip=rules.frameskip,
+            on_frame=options.on_frame,
+        )
+        env = emulator.insert_beneath(env)
+    config = {
+        **_settings(env, emulator),
+        "preprocess": _named_as_stored(options.preprocess, context),
+        "temporal": options.temporal_stage,
+        "episode": rules,
+        "clip_rewards": options.clips_rewards(is_atari),
+        "frame_shape": options.frame_space(pipeline.space).shape,
+    }
+    is_gymnasiums = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
+    is_as_gymnasium_made_it = is_gymnasiums and not _has_other_wrappers(source, env)
+    indices = _numpy_indices(env.action_space) if is_as_gymnasium_made_it else []
+    if emulator is None and not is_as_gymnasium_made_it:
+        env = Conform(env)
+    env = Journal(env, emulator)
+    if emulator is None and options.on_frame is not None:
+        env = ShowFrames(env, options.on_frame)
+    if emulator is None and rules.frameskip:
+        env = RepeatAction(env, rules.frameskip, rules.max_pool)
+    env = Episodes(env, rules, emulator.steps_to_press() if emulator else 1, indices)
+    return ObserveFrames(env, pipeline, options, emulator, describe(config))
+
+
+def _numpy_indices(space: Space[Any]) -> list[Any]:
+    """Gymnasium's envs check each action, and take 1.5 µs longer over an int than a NumPy one."""
+    is_plain = isinstance(space, Discrete) and space.start == 0 and space.dtype == np.int64
+    return list(np.arange(space.n, dtype=np.int64)) if is_plain else []  # type: ignore[attr-defined]
+
+
+def _has_other_wrappers(source: str | Env, env: Env) -> bool:
+    """Whether it may have wrappers that look at its observations, or change what it gives."""
+    has_checker = any(type(w).__name__ == "PassiveEnvChecker" for w in wrappers_of(env))
+    return (
+        has_checker
+        or not isinstance(source, str)
+        or bool(env.spec and env.spec.additional_wrappers)
+    )
+
+
+def _named_as_stored(items: tuple[Any, ...], context: Context) -> list[Any]:
+    """On Atari screens "auto" is "binary", and either may open what the other stored."""
+    reads_screens = context.game is not None and len(context.space.shape or ()) > 1
+    return ["binary", *items[1:]] if reads_screens and items[:1] == ("auto",) else list(items)
+
+
+def made(source: str | Env, options: FrameOptions) -> Env:
+    """The plain env that an id or a ready env stands for."""
+    if isinstance(source, str):
+        return make_env(source, options.render_mode, options.env_kwargs or {})
+    if not isinstance(source, gymnasium.Env):
+        if any(kind.__module__.startswith("gym.") for kind in type(source).__mro__):
+            raise TypeError(OLD_API)
+        is_batch = isinstance(source, gymnasium.vector.VectorEnv)
+        mend = " Give a vector env to BatchedEnvironment." if is_batch else ""
+        raise TypeError(f"env must be an id or a gymnasium.Env, got {source!r}.{mend}")
+    if any(isinstance(wrapper, ObserveFrames) for wrapper in wrappers_of(source)):
+        raise TypeError("This env already gives spikes. Give its id, or the env beneath it.")
+    options.refuse_make_arguments(source.render_mode)
+    return source
+
+
+def task_of(env: object) -> str | None:
+    """The name of the classic-control task that `env` is or derives from."""
+    for kind in type(env).__mro__:
+        package, _, task = kind.__module__.rpartition(".")
+        if package == "gymnasium.envs.classic_control":
+            return task
+    return None
+
+
+def _settings(env: Env, emulator: Emulator | None) -> Info:
+    """What decides which game `env` plays."""
+    spec = env.unwrapped.spec
+    kwargs = {k: v for k, v in (spec.kwargs if spec else {}).items() if k != "render_mode"}
+    return {
+        "env": spec.id if spec else type(env.unwrapped).__name__,
+        "env_kwargs": emulator.settings() if emulator else kwargs,
+        "wrappers": [
+            {"type": type(wrapper).__name__, **getattr(wrapper, "_saved_kwargs", {})}
+            for wrapper in wrappers_of(env)
+            if not isinstance(wrapper, InnerWrapper) and type(wrapper).__name__ not in _ONLOOKERS
+        ],
+    }
