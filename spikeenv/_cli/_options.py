@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
+from spikeenv._core import outputs
 from spikeenv._core.arguments import one_of, whole_number
 from spikeenv._inspect.fit import fit_stages
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
@@ -123,11 +123,8 @@ def check_output(path: Path) -> None:
         raise ValueError(f"There is no permission to write {path}. Give another path.")
 
 
-def check_picture(path: Path) -> None:
+def check_picture(path: Path, writer: str = "spikeenv compare") -> None:
     """`check_output`, for a file that Matplotlib is to write."""
-    endings = [f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes()]
-    one_of("A picture's ending", path.suffix.lower(), endings)
-    check_output(path)
     trial = Figure(figsize=(1, 1))
     trial.suptitle("text")
     try:  # some formats need more than Matplotlib, as .pgf needs TeX
@@ -135,9 +132,16 @@ def check_picture(path: Path) -> None:
     except (RuntimeError, ValueError, KeyError, OSError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise ValueError(
-            f"Matplotlib cannot write {path.name} here: {cause}. Install what it lacks, or give "
-            "another ending, such as .pdf or .png."
+            f"Matplotlib cannot write {path.name}: {cause}. Give another ending, such as .png."
         ) from error
+    outputs.check_output(path, writer)
+
+
+def save_figure(figure: Figure, path: Path, writer: str, **options: Any) -> None:
+    """Write `figure` in the format that `path` names, so that `writer` may replace it later."""
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:], **options)
+    outputs.write_picture(path, content.getvalue(), writer)
 
 
 def check_distinct(outputs: Mapping[str, Path], inputs: Iterable[Path]) -> None:
