@@ -200,7 +200,7 @@ def _stages_for(space: Space[Any], sample: Array, fields: int) -> list[Stage]:
         ) and box.dtype.kind == sample.dtype.kind:
             return [*axes, Rescale()]
         finite = sample[np.isfinite(sample)]
-        return [*axes, Rescale(*_rounded(float(finite.min()), float(finite.max())))]
+        return [*axes, Rescale(*rounded(float(finite.min()), float(finite.max())))]
     declared = (layout.apply(bound) for bound in (declared_low, declared_high))
     low, high = _ranges(layout._apply_to_batch(sample, len(sample)), *declared)
     return [*axes, Rescale(low, high), Population(fields)]
@@ -227,11 +227,11 @@ def _ranges(sample: Array, declared_low: Array, declared_high: Array) -> tuple[A
     margin = np.where(low == high, width, _MARGIN * (high - low))
     low = np.maximum(low - margin, np.where(declared_low <= least, declared_low, -np.inf))
     high = np.minimum(high + margin, np.where(declared_high >= most, declared_high, np.inf))
-    ends = np.array([_rounded(*pair) for pair in zip(low.flat, high.flat, strict=True)])
+    ends = np.array([rounded(*pair) for pair in zip(low.flat, high.flat, strict=True)])
     return ends[:, 0].reshape(low.shape), ends[:, 1].reshape(low.shape)
 
 
-def _rounded(low: float, high: float) -> tuple[float, float]:
+def rounded(low: float, high: float) -> tuple[float, float]:
     """The ends to three digits of their distance, so that they are short to read and to paste."""
     high = high if high > low else low + 1
     digits = 2 - math.floor(math.log10(high - low))
