@@ -17,7 +17,9 @@ _SEALS = {
 }
 
 
-def check_output(path: Path, writer: str, *, begins: bytes | None = None) -> None:
+def check_output(
+    path: Path, writer: str, *, begins: bytes | tuple[bytes, ...] | None = None
+) -> None:
     """Refuse a path that cannot be written, or that holds a file which `writer` did not write.
 
     Args:
@@ -44,10 +46,10 @@ def write_picture(path: Path, content: bytes, writer: str) -> None:
     path.write_bytes(content + _seal(path, content, writer))
 
 
-def _is_own(path: Path, writer: str, begins: bytes | None) -> bool:
+def _is_own(path: Path, writer: str, begins: bytes | tuple[bytes, ...] | None) -> bool:
     if begins is not None:
         with path.open("rb") as file:
-            return file.read(len(begins)) == begins
+            return file.read(4096).startswith(begins)
     size = len(_seal(path, b"", writer))
     if not size:
         return False
