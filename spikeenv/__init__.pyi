@@ -26,3 +26,5 @@ from ._recording.dataset import Recording as Recording
 from ._recording.header import RecordingError as RecordingError
 from ._recording.record import record as record
 from ._spikes.codec import SpikeCodec as SpikeCodec
+
+__version__: str

@@ -63,3 +63,10 @@ def differences(saved: Any, current: Any, name: str = "") -> Iterator[str]:
         return
     if saved != current:
         yield f"{name} was {saved!r} and is {current!r} here"
+
+
+def argument_to_add(saved: Mapping[str, Any], current: Mapping[str, Any]) -> str:
+    """A sentence, led by a space, if a stored env had a preset that the current one lacks."""
+    was, now = (config.get("rows", [config])[0].get("preprocess") for config in (saved, current))
+    is_preset = isinstance(was, list) and len(was) == 1 and isinstance(was[0], str)
+    return f" Add preprocess={was[0]!r}." if is_preset and was != now else ""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikeenv._core.describe import differences
+from spikeenv._core.describe import argument_to_add, differences
 
 _FORMAT = "spikeenv-state"
 _VERSION = 1
@@ -41,10 +41,10 @@ def from_checkpoint(stored: Any, config: dict[str, Any]) -> Any:
         "with torch.load(path) first."
     )
     check_envelope(stored, (_FORMAT, _VERSION), {"config", "state"}, "This state", foreign)
-    if found := list(differences(stored["config"], config)):
+    if found := list(differences(saved := stored["config"], config)):
         raise ValueError(
             f"This state is from another configuration: {'; '.join(found[:3])}. Make the env "
-            "with the arguments that it had when it was saved."
+            f"with the arguments that it had when it was saved.{argument_to_add(saved, config)}"
         )
     return _to_arrays(stored["state"])
 

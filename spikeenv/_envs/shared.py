@@ -67,6 +67,8 @@ class EnvOptions:
         self._codec_options = {k: v for k, v in options.items() if k in _CODEC_OPTIONS}
         self.encoder = encoder
         self.need_unit = isinstance(encoder, Encoder) and not encoder.any_range
+        if encoder is None or (isinstance(encoder, Encoder) and encoder.analog):
+            set_fields(self.frame_options, preprocess=self.frame_options.items("auto"))
         if self.need_unit and isinstance(chain := self.frame_options.temporal, Chain):
             set_fields(self.frame_options, temporal=replace(chain, need_unit=True))
 

@@ -22,7 +22,7 @@ from spikeenv.temporal._chain import as_temporal
 class FrameOptions:
     """See GymEnvironment for their meanings."""
 
-    preprocess: Any = "auto"
+    preprocess: Any = "tuned"
     history_length: int | None = None
     delta: int = 1
     temporal: Any = None
@@ -86,7 +86,7 @@ class FrameOptions:
         """`clip_rewards`, with its default filled in."""
         return is_atari if self.clip_rewards is None else self.clip_rewards
 
-    def pipeline(self, context: Context, need_unit: bool) -> Pipeline:
+    def pipeline(self, context: Context, need_unit: bool, tuned: Any = "auto") -> Pipeline:
         """The preprocessing for one env, whose encoder may `need_unit`: frames within [0, 1]."""
 
         def accepted(preprocessed: Box) -> bool:
@@ -95,7 +95,12 @@ class FrameOptions:
             except ValueError:  # the temporal stage refuses this range
                 return False
 
-        return Pipeline(self.preprocess, context, accepted)
+        return Pipeline(self.items(tuned), context, accepted)
+
+    def items(self, tuned: Any) -> tuple[Any, ...]:
+        """`preprocess`, with what "tuned" stands for in its place."""
+        first, rest = self.preprocess[:1], self.preprocess[1:]
+        return (*checked_items(tuned), *rest) if first == ("tuned",) else (*first, *rest)
 
     def refuse_make_arguments(self, render_mode: str | None) -> None:
         """Refuse the arguments of `gymnasium.make` for an env that is already made."""

@@ -153,6 +153,10 @@ def _undeclared(shape: tuple[int, ...], declared: tuple[int, ...]) -> ValueError
 
 def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Recipe:
     if isinstance(item, str):
+        if item == "tuned":
+            raise ValueError(
+                "'tuned' reads an env's whole observation. Put it first, or use 'auto'."
+            )
         return PRESETS[item].recipe(context)
     if isinstance(item, Mapping):
         pipelines = {}

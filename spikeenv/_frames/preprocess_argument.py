@@ -23,7 +23,7 @@ def checked_items(preprocess: object) -> tuple[Any, ...]:
     if isinstance(preprocess, str) and preprocess == "fit":
         raise ValueError("In Python, stages are fitted by preprocess=spikeenv.fit_stages(env).")
     if isinstance(preprocess, str):
-        one_of("preprocess", preprocess, PRESETS)
+        one_of("preprocess", preprocess, ["tuned", *PRESETS])
     elif isinstance(preprocess, type):
         raise TypeError(f"preprocess got a class. Give an instance: {preprocess.__name__}(...).")
     elif isinstance(preprocess, TemporalStage):

@@ -11,6 +11,7 @@ from spikeenv._core.aliases import Env, Info
 from spikeenv._core.describe import describe
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.presets import Context
+from spikeenv._frames.tuned import tuned_preprocess
 from spikeenv._wrappers.base import InnerWrapper, wrappers_of
 from spikeenv._wrappers.conform import OLD_API, Conform
 from spikeenv._wrappers.emulator import Emulator, atari_of, observations_are_wrapped
@@ -52,7 +53,8 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         task=None if wrapped else task_of(env.unwrapped),
         screen=atari.ale.getScreenDims() if atari else (0, 0),
     )
-    pipeline = options.pipeline(context, need_unit)
+    tuned = tuned_for(env)
+    pipeline = options.pipeline(context, need_unit, tuned)
 
     emulator = None
     if atari is not None:
@@ -67,7 +69,7 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         env = emulator.insert_beneath(env)
     config = {
         **_settings(env, emulator),
-        "preprocess": _named_as_stored(options.preprocess, context),
+        "preprocess": _named_as_stored(options.items(tuned), context),
         "temporal": options.temporal_stage,
         "episode": rules,
         "clip_rewards": options.clips_rewards(is_atari),
@@ -85,6 +87,11 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         env = RepeatAction(env, rules.frameskip, rules.max_pool)
     env = Episodes(env, rules, emulator.steps_to_press() if emulator else 1, indices)
     return ObserveFrames(env, pipeline, options, emulator, describe(config))
+
+
+def tuned_for(env: Env) -> Any:
+    """The value of `preprocess` that "tuned" stands for, when `env` feeds a spiking encoder."""
+    return "auto" if observations_are_wrapped(env) else tuned_preprocess(env)
 
 
 def _numpy_indices(space: Space[Any]) -> list[Any]:
