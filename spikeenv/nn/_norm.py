@@ -1,5 +1,8 @@
 """A z-score whose statistics are saved with the network."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,8 @@ from spikeenv._core.arguments import real_number, whole_number
 from spikeenv.nn._shapes import check_values
 
 _LEAST_VARIANCE = 1e-8  # so that a constant value gives 0
+_WILD, _WILD_AT_FIRST = 100, 10_000  # standard deviations
+_ENOUGH_FOR_A_SPREAD = 10  # observations
 
 
 class RunningNorm(torch.nn.Module):
@@ -16,13 +21,15 @@ class RunningNorm(torch.nn.Module):
     just what the actor saw. Before the first update they are 0 and 1.
 
     Attributes:
-        mean, var: Buffers `(size,)`, over all the observations given to `update`.
-        count: A buffer with the number of those.
+        mean, var: Buffers `(size,)`. They stay float32 when the module is cast to half precision.
+        count: A buffer with the number of observations behind them.
     """
 
     mean: Tensor
     var: Tensor
     count: Tensor
+    _last: Tensor  # the latest observation, which tells a lasting jump from a single wild value
+    _output: Tensor  # empty, in the dtype that the module was cast to
 
     def __init__(self, size: int, clip: float = 3.0) -> None:
         super().__init__()
@@ -31,26 +38,72 @@ class RunningNorm(torch.nn.Module):
         self.register_buffer("mean", torch.zeros(self.size))
         self.register_buffer("var", torch.ones(self.size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("_last", torch.full((1, self.size), torch.nan), persistent=False)
+        self.register_buffer("_output", torch.empty(0), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """The clipped z-scores of `x`, `(..., size)`."""
         check_values(self, x, self.size)
         z = (x - self.mean) * (self.var + _LEAST_VARIANCE).rsqrt()
-        return z.clamp(-self.clip, self.clip).to(self.mean.dtype)
+        if x.dtype != self.mean.dtype:  # a constant's rounding is no deviation
+            narrow = x.dtype if x.is_floating_point() and x.element_size() < 4 else self.mean.dtype
+            z = z.where((self.var > 0) | (x.to(narrow) != self.mean.to(narrow)), 0)
+        return z.clamp(-self.clip, self.clip).to(self._output.dtype)
 
     @torch.no_grad()
     def update(self, x: Tensor) -> None:
-        """Add the observations `x`, `(..., size)`, to the statistics."""
+        """Add the observations `x`, `(..., size)`, to the statistics.
+
+        NaN and infinity are left out. So is a lone value over 100 standard deviations from the
+        others that would by itself multiply the variance by five.
+        """
         check_values(self, x, self.size)
         rows = x.reshape(-1, self.size).to(self.mean.dtype)
         if not len(rows):
             return
-        var, mean = torch.var_mean(rows, 0, correction=0)
-        self.count += len(rows)
-        share = len(rows) / self.count.to(torch.promote_types(mean.dtype, torch.float32))
-        shift = mean - self.mean
-        self.var.copy_((1 - share) * (self.var + share * shift.square()) + share * var)
-        self.mean += share * shift
+        finite = rows.isfinite()
+        values = torch.cat([self._last, rows.where(finite, torch.nan)])
+        wild, self._last = self._wild(values), values[-1:].clone()
+        past = self.count * ~(wild[0] & (self.count == 1))  # the very first can only be judged now
+        kept = finite & ~wild[1:]
+        rows, new = rows.where(kept, torch.nan), kept.sum(0).to(rows.dtype)
+        middle = rows.nanmedian(0).values
+        filled = rows.where(kept, middle + (rows - middle).nanmean(0))  # exact for a constant
+        var, mean = torch.var_mean(filled, 0, correction=0)
+        share, shift = ((past + new).reciprocal() * new).where(past > 0, 1), mean - self.mean
+        # Squares may overflow, and the largest float is a better variance than infinity.
+        earlier = ((1 - share) * (self.var + share * shift.square())).nan_to_num()
+        var = (earlier + share * (var / (new / len(rows)))).nan_to_num()
+        mean = (self.mean + share * shift).where(past > 0, mean)
+        self.var.copy_(var.where(mean.isfinite(), self.var))
+        self.mean.copy_(mean.where(mean.isfinite(), self.mean))
+        self.count += finite.any(1).sum()
+
+    def _wild(self, values: Tensor) -> Tensor:
+        """Which of `values`, `(N, size)`, are wild. NaN stands for a missing one."""
+        past = self.count * (self.count > 1)  # a single one is still among `values`
+        # Between two values, 0 breaks the tie.
+        median = torch.cat([values, torch.zeros_like(self._last)]).nanmedian(0).values
+        distances = (values - self.mean.where(past > 0, median)).abs()
+        known, count = distances.nan_to_num(), past + values.isfinite().sum(0)
+        # The farthest, and a few more in a large batch, must not vouch for themselves.
+        usual = known.topk(2 + len(values) // 256, 0).values[-1]
+        squares = past * self.var + known.minimum(usual).square().sum(0)
+        spread = (squares / count).sqrt()
+        reach = (_WILD * spread).maximum(2 * squares.sqrt())
+        has_spread = (count >= _ENOUGH_FOR_A_SPREAD) & (spread > 0)
+        reach = reach.where(has_spread, _WILD_AT_FIRST * spread.clamp(min=1))
+        return (distances > reach) & (count > 1)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # In half precision a variance ends at 65,504, and late updates round to nothing.
+        def at_least_float32(buffer: Tensor) -> Tensor:
+            cast = fn(buffer)
+            is_narrow = cast.element_size() < 4 and buffer is not self._output
+            return buffer.to(cast.device, torch.float32) if is_narrow else cast
+
+        super()._apply(at_least_float32, recurse)  # type: ignore[no-untyped-call]
+        return self
 
     def extra_repr(self) -> str:
         return f"{self.size}, clip={self.clip:g}"

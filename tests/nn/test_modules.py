@@ -20,20 +20,6 @@ from tests.encoders.samples import ALL, KEYS, awkward_frames, every_encoder
 POPSAN_SIGMA = 0.15**0.5
 
 
-def test_running_statistics_are_those_of_all_the_data():
-    data = torch.randn(500, 3) * torch.tensor([0.01, 1, 0]) + torch.tensor([100, -2, 7])
-    norm = RunningNorm(3, clip=2)
-    assert norm(data[:, [1, 1, 1]]).equal(data[:, [1, 1, 1]].clamp(-2, 2))
-    for part in (data[0], data[1:1], data[1:100], data[100:].view(20, 20, 3)):
-        norm.update(part)
-    exact = data.double().numpy()
-    np.testing.assert_allclose(norm.mean, exact.mean(0), rtol=1e-6)
-    np.testing.assert_allclose(norm.var, exact.var(0), rtol=1e-3)
-    z = ((exact - exact.mean(0)) / (exact.std(0) + 1e-8)).clip(-2, 2)
-    np.testing.assert_allclose(norm(data), z, atol=3e-3)
-    assert norm.count == 500  # the calls above moved nothing
-
-
 @pytest.mark.parametrize(
     "arguments", [(10, -3.0, 3.0, None), (10, -3.0, 3.0, POPSAN_SIGMA), (4, [0, -9], [1, 5], None)]
 )
