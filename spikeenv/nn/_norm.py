@@ -70,11 +70,14 @@ class RunningNorm(torch.nn.Module):
         middle = rows.nanmedian(0).values
         filled = rows.where(kept, middle + (rows - middle).nanmean(0))  # exact for a constant
         var, mean = torch.var_mean(filled, 0, correction=0)
-        share, shift = ((past + new).reciprocal() * new).where(past > 0, 1), mean - self.mean
+        share, shift = (past + new).reciprocal() * new, mean - self.mean
+        # A first share can round to just under 1, which shows where the values hardly vary.
+        blends = (past > 0) | (var > 1e-6 * shift.square())
+        share = share.where(blends, 1)
         # Squares may overflow, and the largest float is a better variance than infinity.
         earlier = ((1 - share) * (self.var + share * shift.square())).nan_to_num()
         var = (earlier + share * (var / (new / len(rows)))).nan_to_num()
-        mean = (self.mean + share * shift).where(past > 0, mean)
+        mean = (self.mean + share * shift).where(blends, mean)
         self.var.copy_(var.where(mean.isfinite(), self.var))
         self.mean.copy_(mean.where(mean.isfinite(), self.mean))
         self.count += finite.any(1).sum()
