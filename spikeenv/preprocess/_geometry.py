@@ -1,11 +1,8 @@
 """Stages that choose which pixels there are."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, Self
 
-import cv2
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
@@ -22,6 +19,7 @@ from spikeenv._core.spaces import (
     reshaped,
     value_range,
 )
+from spikeenv.preprocess._filters import resized
 from spikeenv.preprocess._stage import Stage
 
 
@@ -95,7 +93,7 @@ class Mask(_Region):
         return FrameSpace(low, high, box.shape, box.dtype, levels if fits_levels else None)
 
 
-_INTERPOLATIONS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+_INTERPOLATIONS = ("area", "bilinear", "bicubic")
 _SELECTIONS = ("nearest", "stride", "max")
 
 
@@ -103,9 +101,9 @@ _SELECTIONS = ("nearest", "stride", "max")
 class Subsample(Stage):
     """Resize `(C, H, W)` to `size`, which is (height, width), or one number for a square.
 
-    "area", "bilinear", "bicubic" and "nearest" are OpenCV's. The first three round 8-bit frames to
-    8 bits, and give float32 for all others, masks included. "stride" keeps every n-th row and
-    column. "max" keeps each cell's highest value, so that no small object vanishes.
+    "area", "bilinear", "bicubic" and "nearest" give OpenCV's pixels. The first three round 8-bit
+    frames to 8 bits, and give float32 for all others, masks included. "stride" keeps every n-th row
+    and column. "max" keeps each cell's highest value, so that no small object vanishes.
     """
 
     size: Any
@@ -151,11 +149,11 @@ class Subsample(Stage):
         if self.method == "nearest":
             rows = frame.take(_nearest_indices(old_height, height), -2)
             return rows.take(_nearest_indices(old_width, width), -1)
-        if frame.dtype != np.uint8 or self._limits:
-            frame = frame.astype(np.float32, copy=False)
-        how = _INTERPOLATIONS[self.method]
-        resized = by_planes(partial(cv2.resize, dsize=(width, height), interpolation=how), frame)
-        return resized.clip(*self._limits, out=resized) if self._limits else resized
+        is_8_bit = frame.dtype == np.uint8 and not self._limits
+        planes = np.ascontiguousarray(frame, np.uint8 if is_8_bit else np.float32)
+        out = resized(planes.reshape(-1, old_height, old_width), height, width, self.method)
+        out = out.reshape(*leading, height, width)
+        return out.clip(*self._limits, out=out) if self._limits else out
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -174,16 +172,8 @@ class Subsample(Stage):
         return reshaped(box, shape)
 
 
-def by_planes(function: Callable[[Array], Array], frames: Array) -> Array:
-    """An OpenCV `function` on each `(H, W)` plane of `frames`: it takes few channels at once."""
-    if frames.shape[:-2] == (1,):
-        return function(frames[0])[None]
-    planes = np.array(list(map(function, frames.reshape(-1, *frames.shape[-2:]))))
-    return planes.reshape(*frames.shape[:-2], *planes.shape[1:])
-
-
 def _nearest_indices(old: int, new: int) -> Array:
-    """OpenCV's choice of pixels, rounding included, for the dtypes that it does not take too."""
+    """OpenCV's choice of pixels, rounding included."""
     return np.minimum((np.arange(new) * (1 / (new / old))).astype(np.intp), old - 1)
 
 

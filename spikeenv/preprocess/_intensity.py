@@ -2,10 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, Self
 
-import cv2
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
@@ -21,10 +19,10 @@ from spikeenv._core.spaces import (
     reshaped,
     value_range,
 )
-from spikeenv.preprocess._geometry import by_planes
+from spikeenv.preprocess._filters import blurred
 from spikeenv.preprocess._stage import Stage
 
-_WIDEST_BLUR = 1e4  # pixels; OpenCV holds eight times as many rows
+_WIDEST_BLUR = 1e4  # pixels
 _GRAY_WEIGHTS = {
     "rec601": np.array([0.299, 0.587, 0.114], np.float32),
     "rec709": np.array([0.2126, 0.7152, 0.0722], np.float32),
@@ -54,10 +52,8 @@ class Grayscale(Stage):
         if frame.dtype != np.uint8:
             gray: Array = (pixels @ weights).clip(frame.min(-3), frame.max(-3))
             return gray.astype(np.float32).reshape(shape)
-        pixels = pixels.reshape(-1, width, 3)
-        if self.method == "rec601":
-            return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).reshape(shape)
-        return _weighted_gray(np.ascontiguousarray(pixels), weights).reshape(shape)
+        rgb = np.ascontiguousarray(pixels).reshape(-1)
+        return _weighted_gray(rgb, weights, self.method == "rec601").reshape(shape)
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -73,13 +69,14 @@ class Grayscale(Stage):
 
 
 @kernel
-def _weighted_gray(pixels: Array, weights: Array) -> Array:
-    gray = np.empty(pixels.shape[:2], np.uint8)
-    rgb, out = pixels.reshape(-1), gray.reshape(-1)
-    red, green, blue = weights
-    for i in range(len(out)):
-        luma = red * rgb[3 * i] + green * rgb[3 * i + 1] + blue * rgb[3 * i + 2]
-        out[i] = np.int32(luma + np.float32(0.5))
+def _weighted_gray(rgb: Array, weights: Array, fixed_point: bool) -> Array:
+    gray, (red, green, blue) = np.empty(len(rgb) // 3, np.uint8), weights
+    for i in range(len(gray)):
+        r, g, b = rgb[3 * i], rgb[3 * i + 1], rgb[3 * i + 2]
+        if fixed_point:  # OpenCV's rec601, in 15 bits
+            gray[i] = np.int32(9798 * r + 19235 * g + 3735 * b + 2**14) >> 15
+        else:
+            gray[i] = np.int32(red * r + green * g + blue * b + np.float32(0.5))
     return gray
 
 
@@ -168,11 +165,11 @@ class CenterSurround(Stage):
         set_fields(self, center=center, surround=surround)
 
     def apply(self, frame: Array) -> Array:
-        planes = frame.astype(np.float32, order="C")
-        contrast = _blurred(planes, self.center) - _blurred(planes, self.surround)
+        planes = frame.astype(np.float32, order="C").reshape(-1, *frame.shape[-2:])
+        contrast = blurred(planes, self.center) - blurred(planes, self.surround)
         # Rounding leaves traces on flat ground, and the latency codes fire for any non-zero input.
         contrast[np.abs(contrast) <= 1e-6 * np.abs(planes)] = 0
-        return _split_sign(contrast, -3)
+        return _split_sign(contrast.reshape(frame.shape), -3)
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
@@ -186,9 +183,3 @@ def _split_sign(values: Array, axis: int) -> Array:
     parts = np.concatenate([values, -values], axis)
     np.maximum(parts, 0, out=parts)
     return parts
-
-
-def _blurred(planes: Array, sigma: float) -> Array:
-    side = 2 * int(4 * sigma + 0.5) + 1
-    options: Any = {"ksize": (side, side), "sigmaX": sigma, "borderType": cv2.BORDER_REPLICATE}
-    return by_planes(partial(cv2.GaussianBlur, **options), planes)

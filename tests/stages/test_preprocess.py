@@ -31,19 +31,50 @@ def test_crop_and_mask_take_pixel_positions():
     assert Mask(0, 2, 2)(frame).tolist() == [[[1, 2, 0, 0], [5, 6, 0, 0], [9, 10, 11, 12]]]
 
 
-@pytest.mark.parametrize(
-    ("method", "code"),
-    [
-        ("area", cv2.INTER_AREA),
-        ("bilinear", cv2.INTER_LINEAR),
-        ("bicubic", cv2.INTER_CUBIC),
-        ("nearest", cv2.INTER_NEAREST),
-    ],
-)
-def test_subsample_equals_opencv_with_height_first(method, code):
-    frame = image(3, 210, 160)
-    expected = [cv2.resize(plane, (84, 78), interpolation=code) for plane in frame]
-    assert np.array_equal(Subsample([np.int32(78), 84], method)(frame), expected)
+# Height and width, old and new: those of the presets, whole ratios, and any others.
+RESIZINGS = [(210, 160, 84, 84), (210, 160, 110, 84), (84, 84, 42, 42), (30, 49, 10, 7)]
+RESIZINGS += [(98, 8, 2, 2), (8, 9, 8, 9), (5, 4, 15, 8)]
+RESIZINGS += np.random.default_rng(0).integers(4, 60, (100, 4)).tolist()
+
+
+@pytest.mark.parametrize("method", ["area", "bilinear", "bicubic", "nearest"])
+@pytest.mark.parametrize("scale", [np.uint8(1), np.float32(1 / 255)], ids=["uint8", "float32"])
+def test_subsample_equals_opencv_with_height_first(method, scale):
+    code = getattr(cv2, f"INTER_{method.removeprefix('bi').upper()}")
+    # OpenCV leaves these to Intel's library where it has it, so its own last bits vary.
+    varies = method == "bicubic" or (method == "bilinear" and scale < 1 and not cv2.ipp.useIPP())
+    for *old, height, width in RESIZINGS:
+        frame = image(1, *old).repeat(2, 0) * scale
+        frame[1] = frame[1, ::-1]
+        expected = np.array([cv2.resize(p, (width, height), interpolation=code) for p in frame])
+        found = Subsample([np.int32(height), width], method).apply(frame)
+        assert found.dtype == expected.dtype
+        errors = np.abs(found.astype(float) - expected)
+        assert errors.max() <= varies * (1 if scale == 1 else 2e-5), (old, height, width)
+        assert scale < 1 or errors.mean() < 0.05
+
+
+def test_an_infinite_pixel_spoils_only_its_own_cells():
+    frame = np.ones((1, 5, 5), np.float32)
+    frame[0, 0, 0] = np.inf
+    assert Subsample(2).apply(frame).ravel() == pytest.approx([np.inf, 1, 1, 1])
+
+
+def test_gray_equals_opencv():
+    frame = image(3, 300, 301)
+    expected = cv2.cvtColor(frame.transpose(1, 2, 0), cv2.COLOR_RGB2GRAY)
+    assert np.array_equal(Grayscale()(frame)[0], expected)
+
+
+@pytest.mark.skipif(not cv2.checkHardwareSupport(11), reason="OpenCV rounds otherwise without AVX2")
+@pytest.mark.parametrize("width", [80, 84, 87])
+def test_center_surround_equals_opencvs_blurs(width):
+    frame = image(1, 30, width) / np.float32(255)
+    near, far = (
+        cv2.GaussianBlur(frame[0], None, s, borderType=cv2.BORDER_REPLICATE) for s in (1, 2)
+    )
+    on, off = CenterSurround()(frame)
+    assert np.array_equal(on - off, near - far)
 
 
 def test_stride_keeps_every_nth_pixel():
