@@ -6,8 +6,6 @@ import os
 import re
 import signal
 import socket
-import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -15,25 +13,19 @@ from unittest import mock
 from spikeenv._core.extras import optional
 
 _LOCAL = re.compile(r"local(?::([1-9]\d*))?")
-_HOST_AND_PORT = re.compile(r"(?:ray://)?\[?([\w.:-]+?)\]?:(\d{1,5})")
+_HOST_AND_PORT = re.compile(r"(?!local:)(?:ray://)?\[?([\w.:-]+?)\]?:(\d{1,5})")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# The signal whose handler `ray.init` replaces.
-if sys.platform == "win32":
-    _TERMINATION = signal.SIGBREAK
-else:
-    _TERMINATION = signal.SIGTERM
 
 
 def check_address(address: object) -> str:
     """`address`, which must have one of the forms that `connect_ray` takes."""
-    if isinstance(address, str):
-        remote = None if address.startswith("local:") else _HOST_AND_PORT.fullmatch(address)
-        if address == "auto" or _LOCAL.fullmatch(address) or (remote and int(remote[2]) < 2**16):
-            return address
-    raise ValueError(
-        "The Ray address must be 'local', 'local:N' for N workers on this machine, 'auto' for "
-        f"the cluster that this machine is in, 'HOST:PORT' or 'ray://HOST:PORT'; got {address!r}."
-    )
+    remote = _HOST_AND_PORT.fullmatch(text := address if isinstance(address, str) else "")
+    if not (text == "auto" or _LOCAL.fullmatch(text) or (remote and int(remote[2]) < 2**16)):
+        raise ValueError(
+            "The Ray address must be 'local', 'local:N' for N workers on this machine, 'auto' for "
+            f"the cluster that it is in, 'HOST:PORT' or 'ray://HOST:PORT'; got {address!r}."
+        )
+    return text
 
 
 @contextlib.contextmanager
@@ -56,36 +48,23 @@ def connect_ray(address: str = "local") -> Iterator[None]:
             )
         yield
         return
-    users_handler = signal.getsignal(_TERMINATION)
+    handler = signal.getsignal(signal.SIGTERM)
     try:
-        if local := _LOCAL.fullmatch(address):
-            _start(ray, int(local[1]) if local[1] else None)
-        else:
-            _join(ray, address)
-        # Where the user has no handler, Ray's is of use: it exits by way of the shutdown below.
-        if users_handler != signal.SIG_DFL:
-            _set_handler(users_handler)
-        at_entry = signal.getsignal(_TERMINATION)
         try:
-            yield
+            if local := _LOCAL.fullmatch(address):
+                _start(ray, int(local[1]) if local[1] else None)
+            else:
+                _join(ray, address)
         finally:
-            if (at_exit := signal.getsignal(_TERMINATION)) != at_entry:
-                users_handler = at_exit
+            if signal.getsignal(signal.SIGTERM) != handler:  # `ray.init` sets its own
+                signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
+        yield
     finally:
         ray.shutdown()
-        _set_handler(users_handler)
-
-
-def _set_handler(handler: Any) -> None:
-    """Python can do so only in the main thread, and shows a handler that C code set as None."""
-    if handler is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(_TERMINATION, handler)
 
 
 def _start(ray: Any, workers: int | None) -> None:
-    # Even with the dashboard and usage statistics off, Ray starts an "API server" that asks the
-    # metadata addresses of three clouds where it is. No option stops that, and tasks don't need it.
-    with _on_loopback(), _replaced("ray._private.node.Node.start_api_server", mock.Mock()):
+    with _on_loopback():
         ray.init(
             address="local",
             num_cpus=workers,
@@ -100,47 +79,34 @@ def _start(ray: Any, workers: int | None) -> None:
 
 
 def _join(ray: Any, address: str) -> None:
-    host = None
     if remote := _HOST_AND_PORT.fullmatch(address):
-        host = remote[1]
         try:  # Ray itself would go on trying for minutes
-            socket.create_connection((host, int(remote[2])), timeout=10).close()
+            socket.create_connection((remote[1], int(remote[2])), timeout=10).close()
         except OSError as error:
             raise ConnectionError(
                 f"No Ray answers at {address} ({error}). Start one there, or give 'local'."
             ) from error
-    with _on_loopback() if host in _LOOPBACK else contextlib.nullcontext():
+    with _on_loopback() if remote and remote[1] in _LOOPBACK else contextlib.nullcontext():
         ray.init(address=address, logging_level=logging.WARNING)
 
 
-@contextlib.contextmanager
-def _on_loopback() -> Iterator[None]:
+def _on_loopback() -> contextlib.ExitStack:
     """Ray's default on macOS and Windows. On Linux it would swap 127.0.0.1 for a public address.
 
     The variables are for Ray's processes, and the constant for this one, which has read them.
+    Even with no dashboard, Ray starts an "API server" that asks the metadata addresses of three
+    clouds where it is. No option stops that, and tasks do not need it.
     """
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        with _replaced("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-            yield
-    finally:
-        for name, value in before.items():
-            del os.environ[name]
-            if value is not None:
-                os.environ[name] = value
-
-
-@contextlib.contextmanager
-def _replaced(name: str, value: object) -> Iterator[None]:
-    """Replace one of Ray's private names, which any release of Ray may drop."""
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(mock.patch(name, value))
-        except (ImportError, AttributeError) as error:
-            raise _unfit_ray(f"has no {name}") from error
-        yield
+    private = {"ray_constants.ENABLE_RAY_CLUSTER": False, "node.Node.start_api_server": mock.Mock()}
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.dict(os.environ, variables))
+        for name, value in private.items():
+            try:
+                patches.enter_context(mock.patch(f"ray._private.{name}", value))
+            except (ImportError, AttributeError) as error:
+                raise _unfit_ray(f"has no {name}") from error
+        return patches.pop_all()
 
 
 def _unfit_ray(fault: str) -> ImportError:
