@@ -5,7 +5,8 @@ import importlib
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
+
+from spikeenv import __version__
 
 COMMANDS = {
     "demo": "play a game and draw its spikes into a GIF",
@@ -24,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="spikeenv", description="Gymnasium and Atari environments as spike trains."
     )
-    parser.add_argument("--version", action="version", version=version("spikeenv"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

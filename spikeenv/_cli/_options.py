@@ -10,10 +10,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from spikeenv._core import outputs
 from spikeenv._core.arguments import one_of, whole_number
+from spikeenv._core.spaces import is_binary, within_unit
+from spikeenv._envs.single import GymEnvironment
 from spikeenv._inspect.fit import fit_stages
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, PoissonEncoder
@@ -36,12 +39,13 @@ def add_env_options(
     add, default, words = parser.add_argument, " (default %(default)s)", ", ".join(_BY_WORD)
     if several:
         add("--encoders", nargs="+", metavar="NAME", help=f"{words} (default: all that spike)")
-        add("--preprocess", nargs="+", metavar="PRESET", help="presets, or fit (default auto)")
+        add("--preprocess", nargs="+", metavar="PRESET", help="presets, or fit (default tuned)")
     else:
-        add("--encoder", default="poisson", metavar="NAME", help=words + default)
-        add("--preprocess", default="auto", metavar="PRESET", help="a preset, or fit" + default)
+        usual = " (default regular; poisson on Atari's binary frames, from --time 100 on)"
+        add("--encoder", metavar="NAME", help=words + usual)
+        add("--preprocess", default="tuned", metavar="PRESET", help="a preset, or fit" + default)
     add("--time", type=float, default=time, metavar="MS", help="spike time a frame" + default)
-    usual = " (default 1 for images, 0 for vectors)" if history is None else default
+    usual = " (default 1 for Atari screens, else 0)" if history is None else default
     add(
         "--history",
         type=int,
@@ -50,6 +54,22 @@ def add_env_options(
         help="frames in the delta history, or 0 for none" + usual,
     )
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
+
+
+def env_arguments(arguments: argparse.Namespace) -> tuple[Encoder, dict[str, Any]]:
+    """The encoder and the env's options, from the flags that `add_env_options` adds for one env."""
+    time, history = arguments.time, arguments.history
+    encoder = named_encoder(arguments.encoder or "regular", time)
+    preprocess = named_preprocess(arguments.preprocess, arguments.id, [encoder], history)
+    with GymEnvironment(arguments.id, encoder, preprocess=preprocess) as env:
+        frames = env.frame_space
+        is_screen = hasattr(env.unwrapped, "ale") and len(frames.shape) > 1
+    # Poisson's noise drowns graded values, but in 100 ms all lit pixels but one in 38,000 fire.
+    if arguments.encoder is None and is_screen and is_binary(frames) and time >= 100:
+        encoder = PoissonEncoder(time)
+    if history is None:  # off the screen, so little changes in a step that differences are silent
+        history = int(is_screen and within_unit(frames))
+    return encoder, {"preprocess": preprocess, **history_options(history, arguments.delta)}
 
 
 def add_noise_options(parser: argparse.ArgumentParser) -> None:
@@ -125,6 +145,8 @@ def check_output(path: Path) -> None:
 
 def check_picture(path: Path, writer: str = "spikeenv compare") -> None:
     """`check_output`, for a file that Matplotlib is to write."""
+    endings = [f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes()]
+    one_of("A picture's ending", path.suffix.lower(), endings)
     trial = Figure(figsize=(1, 1))
     trial.suptitle("text")
     try:  # some formats need more than Matplotlib, as .pgf needs TeX
@@ -132,7 +154,7 @@ def check_picture(path: Path, writer: str = "spikeenv compare") -> None:
     except (RuntimeError, ValueError, KeyError, OSError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise ValueError(
-            f"Matplotlib cannot write {path.name}: {cause}. Give another ending, such as .png."
+            f"Matplotlib cannot write {path.name} here: {cause}. Give another ending, as .png."
         ) from error
     outputs.check_output(path, writer)
 

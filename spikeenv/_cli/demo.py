@@ -2,25 +2,16 @@
 
 import argparse
 import os
-from importlib.util import find_spec
+import warnings
 from time import perf_counter
 
-import numpy as np
-from tqdm import tqdm
-
-from spikeenv._cli._options import (
-    add_env_options,
-    check_output,
-    history_options,
-    named_encoder,
-    named_preprocess,
-    typed_path,
-)
+from spikeenv._cli._options import add_env_options, env_arguments, typed_path
 from spikeenv._core.arguments import whole_number
-from spikeenv._core.spaces import within_unit
-from spikeenv._envs.rollout import Moment, play
+from spikeenv._core.outputs import check_output, write_picture
+from spikeenv._core.progress import progress_bar
 from spikeenv._envs.single import GymEnvironment
-from spikeenv.plot._episode import animate, gif_path
+from spikeenv._wrappers.ids import make_env
+from spikeenv.plot._episode import episode, gif_path
 
 _MOST_DRAWN = 300
 
@@ -38,53 +29,46 @@ def run(arguments: argparse.Namespace) -> None:
     steps = whole_number("--steps", arguments.steps, 1)
     seed = whole_number("--seed", arguments.seed)
     output = gif_path(typed_path(arguments.output))
-    check_output(output)
-    with _make(arguments) as env:
+    check_output(output, "spikeenv demo")
+    encoder, options = env_arguments(arguments)
+    render_mode = _render_mode(arguments.id)
+    with GymEnvironment(arguments.id, encoder, render_mode=render_mode, **options) as env:
         # The game is played twice, so that neither compiling nor rendering is on the clock.
-        moments = [Moment.of(env, info) for info in play(env, min(steps, _MOST_DRAWN) + 1, seed)]
+        animation = episode(env, min(steps, _MOST_DRAWN) + 1, seed=seed, progress=True)
         spikes, speed = _measure(env, steps, seed)
-    title = "encoder input" if moments[0].preprocessed is None else "difference frame"
-    animate(moments, env.codec, fps=15, progress=True, input_title=title).save(output)
+    write_picture(output, animation.gif, "spikeenv demo")
 
-    neurons, encoder = moments[0].frame.size, env.encoder
+    neurons = env.frame_space.low.size
     rate = 1000 * spikes / neurons / encoder.time
-    shown = "" if len(moments) > steps else f" (the first {len(moments) - 1} steps)"
     print(f"{arguments.id} with {encoder}")
     print(f"shape        {env.observation_space.shape}")
     print(f"firing rate  {rate:.3g} Hz over {neurons:,} neurons, {spikes:,.0f} spikes a frame")
     print(f"speed        {speed:,.0f} steps per second, for the env alone")
-    print(f"wrote        {output}{shown}")
+    print(f"wrote        {output}" + f" (the first {_MOST_DRAWN} steps)" * (steps > _MOST_DRAWN))
 
 
-def _make(arguments: argparse.Namespace) -> GymEnvironment:
-    encoder = named_encoder(arguments.encoder, arguments.time)
-    preprocess = named_preprocess(arguments.preprocess, arguments.id, [encoder], arguments.history)
-    with GymEnvironment(arguments.id, encoder, preprocess=preprocess) as bare:
-        history = arguments.history
-        if history is None:  # a vector changes so little in a step that its differences are silent
-            history = int(len(bare.frame_space.shape) > 1 and within_unit(bare.frame_space))
-        # Gymnasium's own envs draw with pygame, which is optional.
-        draws = find_spec("pygame") and "rgb_array" in bare.metadata.get("render_modes", ())
+def _render_mode(env_id: str) -> str | None:
+    """None unless the env can draw itself here, which may need pygame, OpenGL or a display."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display
-    return GymEnvironment(
-        arguments.id,
-        encoder,
-        preprocess=preprocess,
-        render_mode="rgb_array" if draws else None,
-        **history_options(history, arguments.delta),
-    )
+    try:
+        with warnings.catch_warnings(action="ignore"), make_env(env_id, "rgb_array", {}) as env:
+            env.reset(seed=0)
+            return None if env.render() is None else "rgb_array"
+    except Exception as error:  # each renderer has its own errors
+        print(f"The GIF will have no screen, since the env does not render here: {error}")
+        return None
 
 
 def _measure(env: GymEnvironment, steps: int, seed: int) -> tuple[float, float]:
     """The mean spikes a step, and the steps a second."""
     env.reset(seed=seed)
     count, seconds = 0, 0.0
-    for _ in tqdm(range(steps), "playing", leave=False, unit="step"):
+    for _ in progress_bar(range(steps), "playing", unit="step"):
         action = env.action_space.sample()
         began = perf_counter()
         spikes, _, terminated, truncated, _ = env.step(action)
         seconds += perf_counter() - began
-        count += int(np.count_nonzero(spikes.numpy() != 0))
+        count += int((spikes.numpy() != 0).sum())
         if terminated or truncated:
             env.reset()
     return count / steps, steps / seconds

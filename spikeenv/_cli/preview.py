@@ -8,14 +8,23 @@ from typing import Any
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from spikeenv._cli._options import check_picture, named_encoder, named_preprocess, typed_path
+from spikeenv._cli._options import (
+    check_picture,
+    named_encoder,
+    named_preprocess,
+    save_figure,
+    typed_path,
+)
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import whole_number
 from spikeenv._core.warning import SpikeWarning
+from spikeenv._envs.rollout import frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose
 from spikeenv._inspect.motion import MotionCounter
 from spikeenv._inspect.survey import survey
+from spikeenv._wrappers.ids import make_env
+from spikeenv._wrappers.stack import tuned_for
 from spikeenv.encoders import Encoder
 from spikeenv.plot._frames import draw_frame, panel_width, shown_range
 from spikeenv.plot._stages import drawable_stages, in_colour
@@ -24,7 +33,7 @@ from spikeenv.plot._stages import drawable_stages, in_colour
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default %(default)s)"
     add("id", metavar="ID", help="the env, such as ALE/Pong-v5")
-    add("--preprocess", default="auto", metavar="PRESET", help="a preset, or fit" + default)
+    add("--preprocess", default="tuned", metavar="PRESET", help="a preset, or fit" + default)
     add("--encoder", default="regular", metavar="NAME", help="the one to diagnose" + default)
     add("--time", type=float, default=8, metavar="MS", help="its spike time a frame" + default)
     add("--steps", type=int, default=300, metavar="N", help="random steps to play" + default)
@@ -36,15 +45,18 @@ def run(arguments: argparse.Namespace) -> None:
     steps = whole_number("--steps", arguments.steps, 1)
     seed = whole_number("--seed", arguments.seed)
     output = typed_path(arguments.output)
-    check_picture(output)
+    check_picture(output, "spikeenv preview")
     encoder = named_encoder(arguments.encoder, arguments.time)
     preprocess = named_preprocess(arguments.preprocess, arguments.id, [], None)
+    if preprocess == "tuned" and not encoder.analog:  # the survey plays with no encoder
+        with make_env(arguments.id, None, {}) as plain:
+            preprocess = tuned_for(plain)
 
     counters: defaultdict[int, MotionCounter] = defaultdict(MotionCounter)
     shown: list[tuple[str, Array]] = []
     played = survey(arguments.id, steps, seed, preprocess)
     for step in tqdm(played, total=steps + 1, unit="step", leave=False, delay=2, disable=None):
-        stages = drawable_stages(step.env)
+        stages = _stages(step.env)
         for place, (_, frame) in enumerate(stages):
             counters[place].add(frame, moving=step.moving)
         if step.moving or not shown:  # the last moment with something going on
@@ -60,16 +72,26 @@ def run(arguments: argparse.Namespace) -> None:
     )
     captions = ["{} {}\ndensity {}\nmotion kept {}".format(*row) for row in rows]
     pictures = in_colour(shown, screens[-1] if screens else None)
-    _figure(title, captions, pictures).savefig(output, dpi=120)
+    save_figure(_figure(title, captions, pictures), output, "spikeenv preview", dpi=120)
     print(title)
     for row in [("stage", "shape", "density", "motion kept"), *rows]:
         print("{:<15}{:<12}{:>8}{:>13}".format(*row))
-    if arguments.preprocess == "fit":
+    if arguments.preprocess in ("fit", "tuned") and not isinstance(preprocess, str):
         print(f"preprocess={preprocess!r}")
     print(f"with {encoder}:")
     for line in _findings(arguments.id, encoder, preprocess, steps, seed):
         print(f"  {line}")
     print(f"wrote {output}")
+
+
+def _stages(env: GymEnvironment) -> list[tuple[str, Array]]:
+    """Each stage's label and output, after each part's if the frame joins several."""
+    stages = drawable_stages(env)
+    parts = [
+        (".".join(map(str, part.path)), stages[-1][1][part.start : part.stop].reshape(part.shape))
+        for part in frames_of(env).pipeline.parts
+    ]
+    return [*parts, *stages]
 
 
 def _findings(env_id: str, encoder: Encoder, preprocess: Any, steps: int, seed: int) -> list[str]:

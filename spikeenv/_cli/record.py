@@ -10,13 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from spikeenv._cli._options import (
-    add_env_options,
-    history_options,
-    named_encoder,
-    named_preprocess,
-    typed_path,
-)
+from spikeenv._cli._options import add_env_options, env_arguments, typed_path
 from spikeenv._recording.record import DEFAULT_EPISODES, games_to_hold, record
 
 
@@ -40,11 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     existing = parser.add_mutually_exclusive_group().add_argument
     existing("--resume", action="store_true", help="add the games that the file lacks")
     existing("--overwrite", action="store_true", help="replace an existing recording")
+    add("--no-verify", action="store_true", help="resume without playing saved games again")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    history = history_options(arguments.history, arguments.delta)
-    encoder, policy = named_encoder(arguments.encoder, arguments.time), _policy(arguments.policy)
+    policy = _policy(arguments.policy)  # first, since its module may register the env
+    encoder, options = env_arguments(arguments)
     output, on_ray = typed_path(arguments.output), arguments.ray is not None
     episodes = games_to_hold(
         output, arguments.episodes, arguments.resume, arguments.overwrite, on_ray=on_ray
@@ -68,11 +63,11 @@ def run(arguments: argparse.Namespace) -> None:
             max_steps=arguments.max_steps,
             resume=arguments.resume,
             overwrite=arguments.overwrite,
+            verify=not arguments.no_verify,
             ray=arguments.ray,
             shard_size=arguments.shard_size,
             on_saved=report,
-            preprocess=named_preprocess(arguments.preprocess, arguments.id, [encoder], history),
-            **history,
+            **options,
         )
     games = len(set(recording.episode_seeds))
     print(f"{output} holds {games:,} games, {recording.steps:,} steps")

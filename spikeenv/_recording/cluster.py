@@ -1,36 +1,29 @@
 """Records on Ray. A task plays one shard and sends it back, so no shared disk is needed."""
 
-import collections
-import contextlib
 import itertools
-import os
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spikeenv._core.aliases import Array
+from spikeenv._core.describe import differences
 from spikeenv._core.extras import optional
+from spikeenv._core.progress import progress_bar
 from spikeenv._core.ray_connection import connect_ray
 from spikeenv._recording import files
 from spikeenv._recording.dataset import open_shards
-from spikeenv._recording.description import Description
-from spikeenv._recording.player import Job
-from spikeenv._recording.shard import SHARD_NAME, Shard, shard_paths
-from spikeenv._recording.writer import OnSaved
-
-
-def default_shard_size(games: int) -> int:
-    """Enough shards to keep many workers busy, and each small enough to hold in memory."""
-    return min(-(-games // 100), 32)
+from spikeenv._recording.header import Header
+from spikeenv._recording.player import Job, Player
+from spikeenv._recording.resume import REPLAYING, check_same_arguments, check_same_rows
+from spikeenv._recording.shard import SHARD_NAME, shard_paths
+from spikeenv._recording.writer import OnSaved, write_all
 
 
 def write_shards(
     folder: Path,
     job: Job,
-    description: Description,
+    player: Player,
     address: str,
     shard_size: int,
     overwrite: bool,
@@ -40,45 +33,42 @@ def write_shards(
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(f"{folder} is a file, and Ray writes a folder. Choose another name.")
     folder.mkdir(exist_ok=True)
-    with files.opened_folder(folder) as descriptor:
-        files.lock(descriptor, folder)
+    with files.locked_folder(folder):
         draft, old = folder / ".shard.partial", shard_paths(folder)
-        replaced = old if overwrite else []
+        replaced, kept = (old, []) if overwrite or not old else ([], open_shards(folder))
         for path in (draft, *replaced):
-            files.check_ours(path)
-        kept = _shards_to_keep(folder, description) if old and not overwrite else []
-        done = {seed for shard in kept for seed in shard.seeds.tolist()}
-        steps = sum(int(shard.lengths.sum()) for shard in kept)
+            files.check_replaceable(path)
+        for shard in kept:
+            check_same_arguments(shard, player.description)
+            if shard.ends_in_mid_game or not len(shard.seeds):
+                raise ValueError(f"{shard.path} ends in mid-game. Move it out to play it again.")
+        saved = {range(shard.seeds[0], shard.seeds[-1] + 1): shard for shard in kept}
+        done, steps = set().union(*saved), sum(int(shard.lengths.sum()) for shard in kept)
         if done:
             on_saved(len(done), steps)
-        missing = list(_missing(job.seeds, done, shard_size))
-        if not missing:
-            return
         with connect_ray(address):
-            for seeds, content in _played(job, missing):
+            again = job.to_replay(list(saved))
+            replayed = _played(job, player, again)
+            for seeds, rows in progress_bar(replayed, REPLAYING, len(again), delay=2):
+                stored = saved[seeds].read(0, saved[seeds].header.rows)
+                check_same_rows(saved[seeds].path, [stored == rows])
+            for seeds, rows in _played(job, player, _missing(job.seeds, done, shard_size)):
                 path = folder / SHARD_NAME.format(seeds.start - job.seeds.start)
-                with _drafted(draft, content) as shard:
-                    files.check_same_run(shard, description)  # a worker may be out of date
+                table = np.frombuffer(rows, player.row)
+                header = Header(player.description, player.row, len(table), len(job.seeds))
+                with files.created(path, draft, header) as file:
+                    write_all(file, rows)
                     while replaced:
-                        _delete(replaced.pop())
+                        files.check_replaceable(replaced[-1])  # a shard may take hours to play
+                        replaced.pop().unlink(missing_ok=True)
                     if path.exists():
                         raise FileExistsError(
                             f"{path} has the name that a new shard needs, but not its games. "
                             "Move it out, and run again."
                         )
-                    files.publish(draft, path)
                 done.update(seeds)
-                steps += int(shard.lengths.sum())
+                steps += int(np.count_nonzero(table["step"]))
                 on_saved(len(done), steps)
-
-
-def _shards_to_keep(folder: Path, description: Description) -> list[Shard]:
-    shards = open_shards(folder)
-    files.check_same_run(shards[0], description)
-    for shard in shards:
-        if shard.ends_in_mid_game:
-            raise ValueError(f"{shard.path} ends in mid-game. Move it out to play its games again.")
-    return shards
 
 
 def _missing(seeds: range, done: set[int], shard_size: int) -> Iterator[range]:
@@ -91,23 +81,23 @@ def _missing(seeds: range, done: set[int], shard_size: int) -> Iterator[range]:
             yield range(listed[0], listed[-1] + 1)
 
 
-def _played(job: Job, shards: list[range]) -> Iterator[tuple[range, Array]]:
-    """Each shard's seeds and bytes, as Ray finishes them.
+def _played(job: Job, player: Player, shards: Iterable[range]) -> Iterator[tuple[range, bytes]]:
+    """Each shard's seeds and rows, as Ray finishes them.
 
     Only two shards a CPU are handed out at a time, so little is played in vain after an error.
     They are never cancelled: if `ray.cancel` meets a task that is just ending, Ray aborts this
     process.
     """
-    ray = optional("ray")
+    ray, waiting = optional("ray"), iter(shards)
     task, shared = ray.remote(_play_shard), ray.put(job)
-    waiting = collections.deque(shards)
     pending: dict[Any, range] = {}
     try:
-        while waiting or pending:
-            cpus = max(1, ray.cluster_resources().get("CPU", 0))  # a cluster may grow
-            while waiting and len(pending) < 2 * cpus:
-                seeds = waiting.popleft()
-                pending[task.remote(shared, seeds)] = seeds
+        while True:
+            cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))  # a cluster may grow
+            for seeds in itertools.islice(waiting, max(0, 2 * cpus - len(pending))):
+                pending[task.remote(shared, seeds, player.description)] = seeds
+            if not pending:
+                return
             (ready,), _ = ray.wait(list(pending))
             yield pending.pop(ready), ray.get(ready)
     except ray.exceptions.RayTaskError:
@@ -118,27 +108,8 @@ def _played(job: Job, shards: list[range]) -> Iterator[tuple[range, Array]]:
         ) from error
 
 
-def _play_shard(job: Job, seeds: range) -> Array:
-    with job.player() as player, tempfile.TemporaryFile(buffering=0) as file:
-        files.write_games(file, player, seeds, planned=len(job.seeds))
-        file.seek(0)
-        return np.fromfile(file, np.uint8)
-
-
-@contextlib.contextmanager
-def _drafted(path: Path, content: Array) -> Iterator[Shard]:
-    """`content` as a synced file, which is deleted unless the block gives it another name."""
-    _delete(path)  # what a killed run left
-    try:
-        with path.open("wb") as file:
-            file.write(content.data)
-            file.flush()
-            os.fsync(file.fileno())
-        yield Shard(path)
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def _delete(path: Path) -> None:
-    files.check_ours(path)  # again, since a shard may take hours to play
-    path.unlink(missing_ok=True)
+def _play_shard(job: Job, seeds: range, description: dict[str, Any]) -> bytes:
+    with job.player() as player:
+        for difference in differences(description, player.description):
+            raise ValueError(f"A Ray worker makes another env: {difference}. Bring it up to date.")
+        return b"".join(row.tobytes() for seed in seeds for row in player.game(seed))

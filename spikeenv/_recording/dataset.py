@@ -18,7 +18,7 @@ from spikeenv._recording.description import codec_of
 from spikeenv._recording.header import RecordingError, malformed
 from spikeenv._recording.shard import Shard, shard_paths
 
-_COLUMNS = {"actions": "action", "rewards": "reward", "raw_rewards": "raw_reward"}
+_COLUMNS = {"keys": "key", "actions": "action", "rewards": "reward", "raw_rewards": "raw_reward"}
 HOW_TO_JOIN = (
     "To join runs, keep each in its own file or folder, and add them: Recording(a) + Recording(b)."
 )
@@ -99,6 +99,19 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
                 "steps. Use a shorter window."
             )
         self._first_item = _starts(((lengths - (self._window or 1)) // self._stride + 1).clip(0))
+        if codec.encoder.analog and not self.codec.encoder.analog:
+            self._refuse_silence()
+
+    def _refuse_silence(self) -> None:
+        """Frames recorded for an analog encoder need not be scaled for one that spikes."""
+        first = self.read(0, 100)
+        frames, pairs = first["frames"], zip(first["frames"], first["keys"], strict=True)
+        changes = (frames != frames[:1]).any()
+        if changes and not any(self.codec.encode(f[None], [key]).any() for f, key in pairs):
+            raise ValueError(
+                f"The frames of {self.path} change, but are too faint for {self.codec.encoder} to "
+                "fire. Record again with that encoder, which gets an input that suits it."
+            )
 
     def __len__(self) -> int:
         return int(self._first_item[-1])
@@ -138,16 +151,10 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
 
     def _columns(self, stretches: list[tuple[int, int, int]]) -> dict[str, Array]:
         """The arrays for stretches given as (episode, first step, number of steps)."""
-        blocks = [
-            self._shards[self._shard_of[episode]].read(
-                int(self._first_row[episode]) + step, count + self._with_next
-            )
-            for episode, step, count in stretches
-        ] or [np.empty(0, self._shards[0].header.row)]
-        rows = _joined([block[:-1] for block in blocks] if self._with_next else blocks)
+        rows = self._rows(stretches)
         episodes, _, counts = np.array(stretches, np.int64).reshape(-1, 3).T
         arrays = {
-            **self._observations(rows, ""),
+            "frames": self.codec.unpack(rows["frame"]),
             **{name: rows[column].copy() for name, column in _COLUMNS.items()},
             "terminated": rows["terminated"] != 0,
             "truncated": rows["truncated"] != 0,
@@ -155,12 +162,17 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
             "episode": episodes.repeat(counts),
         }
         if self._with_next:
-            arrays |= self._observations(_joined([block[1:] for block in blocks]), "next_")
+            rows = self._rows([(episode, step + 1, count) for episode, step, count in stretches])
+            arrays["next_frames"] = self.codec.unpack(rows["frame"])
+            arrays["next_keys"] = rows["key"].copy()
         return arrays
 
-    def _observations(self, rows: Array, prefix: str) -> dict[str, Array]:
-        frames = self.codec.unpack(rows["frame"])
-        return {f"{prefix}frames": frames, f"{prefix}keys": rows["key"].copy()}
+    def _rows(self, stretches: list[tuple[int, int, int]]) -> Array:
+        data = b"".join(
+            self._shards[self._shard_of[episode]].read(int(self._first_row[episode]) + step, count)
+            for episode, step, count in stretches
+        )
+        return np.frombuffer(data, self._shards[0].header.row)
 
     def __repr__(self) -> str:
         state = "" if self.complete else ", incomplete"
@@ -205,7 +217,3 @@ def _locate(starts: Array, place: int) -> tuple[int, int]:
     """The run that holds `place`, and the place within it."""
     run = int(starts.searchsorted(place, "right")) - 1
     return run, place - int(starts[run])
-
-
-def _joined(blocks: list[Array]) -> Array:
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

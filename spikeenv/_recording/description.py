@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from spikeenv._core.arguments import flag, one_of, real_number, whole_number
+from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range
 from spikeenv._envs.rollout import SpikingEnv, frames_of
@@ -23,10 +23,16 @@ Description: TypeAlias = dict[str, Any]
 _BUILT_IN = {
     f"{name}Encoder": kind for name, kind in {**ENCODERS_BY_NAME, "Null": NullEncoder}.items()
 }
-_ACTION_DTYPES = (
-    "bool",
-    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-    *(f"float{bits}" for bits in (16, 32, 64)),
+ROW_START = np.dtype(
+    [
+        ("seed", "<i8"),
+        ("step", "<i8"),
+        ("key", "<i8"),
+        ("reward", "<f8"),
+        ("raw_reward", "<f8"),
+        ("terminated", "u1"),
+        ("truncated", "u1"),
+    ]
 )
 
 
@@ -68,21 +74,11 @@ def stored_space(actions: Space[Any]) -> Space[Any]:
 def row_type(description: Description) -> np.dtype[Any]:
     """The type of one row of the table, with no padding."""
     actions = description["actions"]
-    action_type = np.dtype(one_of("The actions' dtype", actions["dtype"], _ACTION_DTYPES))
-    return np.dtype(
-        [
-            ("seed", "<i8"),
-            ("step", "<i8"),
-            ("key", "<i8"),
-            ("reward", "<f8"),
-            ("raw_reward", "<f8"),
-            ("terminated", "u1"),
-            ("truncated", "u1"),
-            ("action", action_type.newbyteorder("<"), _shape("action", actions["shape"])),
-            ("frame", "u1", (Packer(frame_space(description)).record_size,)),
-            ("crc", "<u4"),
-        ]
-    )
+    if (action_type := np.dtype(actions["dtype"])).kind not in "biuf":
+        raise ValueError(f"Actions must be numbers to be recorded, not {action_type}.")
+    action = ("action", action_type.newbyteorder("<"), _shape("action", actions["shape"]))
+    frame = ("frame", "u1", (Packer(frame_space(description)).record_size,))
+    return np.dtype([*ROW_START.descr, action, frame, ("crc", "<u4")])
 
 
 def frame_space(description: Description) -> FrameSpace:

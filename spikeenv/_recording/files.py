@@ -1,162 +1,86 @@
-"""Creates, continues and replaces a recording's files without losing what was there."""
+"""Creates and replaces a recording's files without losing what was there."""
 
 import contextlib
-import dataclasses
 import io
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
-from spikeenv._core.describe import differences
-from spikeenv._recording.dataset import HOW_TO_JOIN
-from spikeenv._recording.description import Description
 from spikeenv._recording.header import Header, is_recording
-from spikeenv._recording.player import Player
-from spikeenv._recording.shard import Shard
-from spikeenv._recording.writer import OnSaved, Writer
+from spikeenv._recording.writer import write_all
 
 
-def write_file(
-    path: Path, player: Player, seeds: range, resume: bool, overwrite: bool, on_saved: OnSaved
-) -> None:
-    """Record the games of `seeds` into one file."""
-    _check_free(path, resume, overwrite)
-    if overwrite or not path.exists():
-        # The name is taken only once a game is saved, so a run that fails at once loses nothing.
-        draft = path.with_name(f".{path.name}.partial")
-        _write_first(draft, player, seeds)
+@contextlib.contextmanager
+def created(path: Path, draft: Path, header: Header) -> Iterator[io.FileIO]:
+    """A file that holds `header`. It is `draft` until the block ends well, and then `path`."""
+    if draft.is_symlink():  # writing would empty the file that it leads to
+        raise _in_the_way(draft)
+    draft.touch()
+    with claimed(draft) as file:
         try:
-            _check_free(path, resume=False, overwrite=overwrite)
-            publish(draft, path)
+            file.truncate(file.seek(0))  # what a killed run left
+            write_all(file, header.to_bytes())
+            yield file
+            os.fsync(file.fileno())
+            file.close()  # Windows renames and deletes no open file
+            draft.replace(path)
         except BaseException:
+            file.close()
             draft.unlink(missing_ok=True)
             raise
-    with io.FileIO(path, "r+") as file:
-        lock(file.fileno(), path)
-        _write_rest(path, file, player, seeds, on_saved)
+    # Windows cannot open a folder, and some file systems cannot sync one.
+    with contextlib.suppress(OSError), _opened_folder(path.parent) as folder:
+        os.fsync(folder)
 
 
-def _check_free(path: Path, resume: bool, overwrite: bool) -> None:
-    if not path.exists():
-        return
+@contextlib.contextmanager
+def claimed(path: Path) -> Iterator[io.FileIO]:
+    """The file, locked and open for writing. It must be empty or a recording."""
     if not path.is_file():
-        raise FileExistsError(
-            f"{path} is a folder or a device. Name a file, or give a Ray address to write shards."
-        )
-    if not (resume or overwrite):
-        raise FileExistsError(
-            f"{path} exists. Choose another name, or give resume=True (--resume) to add to it or "
-            "overwrite=True (--overwrite) to replace it."
-        )
+        raise _in_the_way(path)
     with io.FileIO(path, "r+") as file:
-        lock(file.fileno(), path)
-        if overwrite:
-            _check_contents_are_ours(path, file)
+        _lock(file.fileno(), path)
+        if path.stat().st_size and not is_recording(file):
+            raise _in_the_way(path)
+        yield file
 
 
-def check_ours(path: Path) -> None:
-    """Refuse to go on if deleting `path` would lose anything but a recording."""
-    if path.is_file():
-        with io.FileIO(path) as file:
-            _check_contents_are_ours(path, file)
-    elif path.exists():
-        raise _not_ours(path)
+def check_replaceable(path: Path) -> None:
+    """Refuse to go on if deleting `path` would lose anything but a recording that no one uses."""
+    if path.exists():
+        with claimed(path):
+            pass
 
 
-def _check_contents_are_ours(path: Path, file: BinaryIO) -> None:
-    if os.fstat(file.fileno()).st_size and not is_recording(file):
-        raise _not_ours(path)
-
-
-def _not_ours(path: Path) -> FileExistsError:
+def _in_the_way(path: Path) -> FileExistsError:
     return FileExistsError(
         f"{path} is in the way, and spikeenv replaces only its own recordings. Move or delete it "
         "yourself, or record under another name."
     )
 
 
-def _write_first(draft: Path, player: Player, seeds: range) -> None:
-    if draft.is_symlink():  # writing would empty the file that it leads to
-        raise _not_ours(draft)
-    draft.touch()
-    with io.FileIO(draft, "r+") as file:
-        lock(file.fileno(), draft)
-        _check_contents_are_ours(draft, file)
-        try:
-            file.truncate(0)  # what a killed run left
-            write_games(file, player, seeds[:1], planned=len(seeds))
-        except BaseException:
-            file.close()
-            draft.unlink()
-            raise
-
-
-def write_games(file: io.RawIOBase, player: Player, seeds: range, planned: int) -> None:
-    """Make an empty file a recording of the games of `seeds`."""
-    header = Header(player.description, player.row, planned=planned)
-    writer = Writer(file, header, lambda games, steps: None)
-    writer.write_header()
-    writer.write_games(map(player.game, seeds))
-
-
-def _write_rest(
-    path: Path, file: io.FileIO, player: Player, seeds: range, on_saved: OnSaved
-) -> None:
-    shard = Shard(path, locked=file)
-    check_same_run(shard, player.description)
-    image = shard.header.to_bytes()
-    file.seek(0)
-    if file.read(len(image)) != image or shard.ends_in_mid_game:
-        raise ValueError(
-            f"{path} was edited, or written by another version of HDF5, so it cannot be extended "
-            f"safely. Record the rest into another file, with another seed. {HOW_TO_JOIN}"
-        )
-    done, played = len(set(shard.seeds.tolist())), int(shard.lengths.sum())
-    if done:
-        if shard.seeds[0] != seeds.start:
-            raise ValueError(f"{path} is a shard. To resume, give its folder and a Ray address.")
-        on_saved(done, played)
-    if done < len(seeds):
-        file.truncate(len(image) + shard.header.rows * player.row.itemsize)
-        header = dataclasses.replace(shard.header, planned=len(seeds))
-        writer = Writer(file, header, lambda games, steps: on_saved(done + games, played + steps))
-        writer.write_games(map(player.game, seeds[done:]))
-
-
-def check_same_run(shard: Shard, description: Description) -> None:
-    """Refuse to add to a recording that was made with other arguments."""
-    if found := list(differences(shard.header.description, description)):
-        raise ValueError(
-            f"{shard.path} was recorded with other arguments: {'; '.join(found[:3])}. Give the "
-            f"same ones, choose another name, or give overwrite=True (--overwrite). {HOW_TO_JOIN}"
-        )
-
-
-def publish(draft: Path, path: Path) -> None:
-    """Give a synced file its name, in one step that lasts."""
-    draft.replace(path)
-    # Some file systems cannot sync a folder.
-    with contextlib.suppress(OSError), opened_folder(path.parent) as folder:
-        if folder is not None:
-            os.fsync(folder)
+@contextlib.contextmanager
+def locked_folder(path: Path) -> Iterator[None]:
+    """Keep other recorders out of the folder."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            _lock(stack.enter_context(_opened_folder(path)), path)
+        yield
 
 
 @contextlib.contextmanager
-def opened_folder(path: Path) -> Iterator[int | None]:
-    """A descriptor of the folder; None on Windows, which has none."""
-    folder = None if sys.platform == "win32" else os.open(path, os.O_RDONLY)
+def _opened_folder(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        yield folder
+        yield descriptor
     finally:
-        if folder is not None:
-            os.close(folder)
+        os.close(descriptor)
 
 
-def lock(descriptor: int | None, path: Path) -> None:
+def _lock(descriptor: int, path: Path) -> None:
     """Keep other writers out until `descriptor` is closed, where the file system has locks."""
-    if sys.platform == "win32" or descriptor is None:
+    if sys.platform == "win32":
         return
     import fcntl
 

@@ -8,7 +8,6 @@ by plain appends, and a new header then declares them.
 import errno
 import io
 import json
-import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,68 +62,51 @@ class Header:
         return image.getvalue()[:end]
 
 
-class _Snapshot(io.RawIOBase):
-    """A file with its first page as it was at one moment.
-
-    HDF5 reads a header in pieces, which would not fit together if a recorder saved between them.
-    """
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self.page = stream, b""
-        while True:  # a read that meets a write can get some of each, so two must agree
-            stream.seek(0)
-            earlier, self.page = self.page, stream.read(FIRST_PAGE)
-            if earlier == self.page:
-                break
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._stream.seek(offset, whence)
-
-    def readinto(self, buffer: Any) -> int:
-        start = self._stream.tell()
-        data = self._stream.read(len(buffer))
-        kept = self.page[start : start + len(data)]
-        memoryview(buffer).cast("B")[: len(data)] = kept + data[len(kept) :]
-        return len(data)
-
-
 def is_recording(stream: BinaryIO) -> bool:
     """Whether the open file bears a recording's mark, be it sound or not."""
-    h5py, snapshot = optional("h5py"), _Snapshot(stream)
     try:
-        with h5py.File(snapshot, "r") as file:
+        with optional("h5py").File(stream, "r") as file:
             return bool(_attribute(file, "format", "S") == FORMAT)
     except Exception:  # HDF5 opens no truncated file
-        return snapshot.page.startswith(_SIGNATURE) and FORMAT in snapshot.page
+        return (page := _first_page(stream)).startswith(_SIGNATURE) and FORMAT in page
 
 
 def read_header(path: Path, stream: BinaryIO) -> tuple[Header, int]:
-    """The checked header of the open file, and the offset of its first row."""
-    h5py = optional("h5py")
-    try:
-        snapshot = _Snapshot(stream)
-    except PermissionError as error:  # it did open, so its permissions are not the cause
-        raise PermissionError(
-            f"{path} is locked, and its file system, as SMB does, lets no one else read a locked "
-            "file. Let the recorder or HDF5 program that has it end first."
-        ) from error
-    if not _SIGNATURE.startswith(snapshot.page[: len(_SIGNATURE)]):
+    """The checked header of the open file, and the offset of its first row.
+
+    HDF5 reads it in pieces, which do not fit if a recorder saves between them. We then retry.
+    """
+    h5py, page = optional("h5py"), _first_page(stream)
+    if not _SIGNATURE.startswith(page[: len(_SIGNATURE)]):
         raise RecordingError(f"{path} is not a spikeenv recording: it is not an HDF5 file.")
+    size = stream.seek(0, io.SEEK_END)
     try:
-        with h5py.File(snapshot, "r") as file:
-            return _checked(path, file, os.fstat(stream.fileno()).st_size)
-    except RecordingError:
-        raise
+        with h5py.File(stream, "r") as file:
+            found = _checked(path, file, size)
     except Exception as error:  # h5py and json raise nearly every kind for a malformed file
+        if _first_page(stream) != page:
+            return read_header(path, stream)
         # A bad address gives EINVAL. Any other errno is a fault of the disk or the network.
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        of_the_disk = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+        if of_the_disk or isinstance(error, RecordingError):
             raise
-        size = os.fstat(stream.fileno()).st_size
         if "truncated file" in str(error) or size < 96:
             raise RecordingError(
                 f"{path} is truncated: it ends after {size:,} bytes. Copy or record it again."
             ) from error
         raise malformed(path, error) from error
+    return found if _first_page(stream) == page else read_header(path, stream)
+
+
+def _first_page(stream: BinaryIO) -> bytes:
+    stream.seek(0)
+    try:
+        return stream.read(FIRST_PAGE)
+    except PermissionError as error:  # it did open, so its permissions are not the cause
+        raise PermissionError(
+            f"{stream.name} is locked, and its file system, as SMB does, lets no one else read a "
+            "locked file. Let the recorder or HDF5 program that has it end first."
+        ) from error
 
 
 def malformed(path: Path, error: Exception) -> RecordingError:

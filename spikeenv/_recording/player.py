@@ -1,7 +1,8 @@
 """Plays games and yields their rows. A game follows from its seed and the policy alone."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,9 @@ from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.description import description_of, row_type
 
+# An env looks for faults in the spikes of its first observations. Random play needs no others.
+_ENCODED = 101
+
 
 @dataclass(frozen=True)
 class Job:
@@ -27,6 +31,14 @@ class Job:
     policy: Callable[..., Any] | None
     seeds: range
     max_steps: int | None
+    verify: bool
+
+    def to_replay(self, saved: Sequence[Any]) -> Sequence[Any]:
+        """Those of the saved games or shards that must come out the same for the run to go on."""
+        if not self.verify:
+            return []
+        # Two policies may agree on any one game. Random play can differ only by the env.
+        return saved[-1:] if self.policy is None else saved
 
     @contextlib.contextmanager
     def player(self) -> Iterator["Player"]:
@@ -60,8 +72,8 @@ class Player:
     def __init__(self, env: SpikingEnv, job: Job) -> None:
         self._env, self._max_steps = env, job.max_steps
         self._policy = None if job.policy is None else chooser(job.policy)
-        # Random play needs no spikes, so it goes beneath the encoder.
-        self._played = frames_of(env) if job.policy is None else env
+        self._played: Any = env
+        self._observations = 0
         self._actions = ActionReader(env.action_space, env.action_meanings)
         name = getattr(job.policy, "__name__", type(job.policy).__name__)
         play = {"seed": job.seeds.start, "max_steps": job.max_steps}
@@ -72,7 +84,10 @@ class Player:
         self.row = row_type(self.description)
 
     def game(self, seed: int) -> Generator[Array, None, None]:
-        """The rows of one game: one episode, or one a life under `life_loss="continue"`."""
+        """The rows of one game: one episode, or one a life under `life_loss="continue"`.
+
+        Close it if you leave it early, which puts the global generators back.
+        """
         space, steps = self._env.action_space, 0
         observation, info = self._played.reset(seed=seed)
         with contextlib.nullcontext() if self._policy is None else seeded_globals(seed):
@@ -89,8 +104,8 @@ class Player:
                     seen["reward"], seen["raw_reward"] = reward, info["raw_reward"]
                     seen["terminated"], seen["truncated"] = terminated, truncated
                     ended = terminated or truncated
-                    yield seen
-                yield self._observation(seed, step, info)
+                    yield _with_checksum(seen)
+                yield _with_checksum(self._observation(seed, step, info))
                 if "game" in info or steps == self._max_steps:
                     return
                 observation, info = self._played.reset()
@@ -98,6 +113,9 @@ class Player:
                     return
 
     def _observation(self, seed: int, step: int, info: Info) -> Array:
+        self._observations += 1
+        if self._observations == _ENCODED and self._policy is None:
+            self._played = frames_of(self._env)
         row = np.zeros((), self.row)
         row["seed"], row["step"], row["key"] = seed, step, info["spike_key"]
         row["frame"] = self._env.pack(info["delta_obs"][None])[0]
@@ -107,3 +125,8 @@ class Player:
         if self._policy is None:
             return self._env.action_space.sample()
         return self._actions.one(self._policy(spikes, info))
+
+
+def _with_checksum(row: Array) -> Array:
+    row["crc"] = zlib.crc32(row.tobytes()[:-4])
+    return row

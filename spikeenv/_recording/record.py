@@ -15,7 +15,7 @@ from spikeenv._core.ray_connection import check_address
 from spikeenv._core.seeding import globals_kept
 from spikeenv._envs.policies import checked_policy
 from spikeenv._envs.single import GymEnvironment
-from spikeenv._recording import cluster, files
+from spikeenv._recording import cluster, single
 from spikeenv._recording.dataset import Recording, open_shards, planned_games
 from spikeenv._recording.player import Job
 from spikeenv._recording.shard import shard_paths
@@ -41,6 +41,7 @@ def record(
     max_steps: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    verify: bool = True,
     ray: str | None = None,
     shard_size: int | None = None,
     on_saved: Callable[[int, int], object] | None = None,
@@ -61,6 +62,8 @@ def record(
         resume: Add the games that an existing file lacks. With `ray` that is always done.
         overwrite: Replace an existing recording, once the first new game is saved. Any other
             file is refused, unless it is empty.
+        verify: To resume, play saved games again, and refuse unless they come out the same: all of
+            them under a policy, and else the last. False takes your word for it.
         ray: Play on Ray, at an address as for `connect_ray`, such as "local:4" or "auto".
         shard_size: With `ray`, the games in each shard; by default a hundredth, at most 32.
         on_saved: Called with the games and steps so far, whenever they are safely on the disk.
@@ -87,20 +90,22 @@ def record(
             raise TypeError("A live env cannot go to Ray. Give its id, or a function to make it.")
     elif shard_size is not None:
         raise ValueError("Only a recording on Ray has shards. Give a Ray address, such as 'local'.")
-    shard_size = cluster.default_shard_size(episodes) if shard_size is None else shard_size
+    # Enough shards to keep many workers busy, and each small enough to hold in memory.
+    shard_size = min(-(-episodes // 100), 32) if shard_size is None else shard_size
     shard_size = whole_number("shard_size", shard_size, 1)
     optional("h5py")
 
-    job = Job(env, encoder, options, policy, range(seed, seed + episodes), max_steps)
+    seeds = range(seed, seed + episodes)
+    job = Job(env, encoder, options, policy, seeds, max_steps, flag("verify", verify))
     # A report can come in mid-game, where its random draws would change the policy's.
     report = globals_kept()(on_saved or (lambda games, steps: None))
     try:
         with job.player() as player:
             path.parent.mkdir(parents=True, exist_ok=True)
             if ray is None:
-                files.write_file(path, player, job.seeds, resume, overwrite, report)
+                single.write_file(path, job, player, resume, overwrite, report)
         if ray is not None:
-            cluster.write_shards(path, job, player.description, ray, shard_size, overwrite, report)
+            cluster.write_shards(path, job, player, ray, shard_size, overwrite, report)
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
@@ -124,6 +129,6 @@ def games_to_hold(path: Path, episodes: int, resume: bool, overwrite: bool, *, o
 def _refuse_misspelt(options: Mapping[str, Any]) -> None:
     """Or the env would refuse what was meant for `record`, with a hint of its own."""
     for name in options.keys() - signature(GymEnvironment).parameters.keys():
-        mend = did_you_mean(name, signature(record).parameters)
-        if mend := " Give on_saved=print." if name == "progress" else mend:
-            raise TypeError(f"record has no argument {name!r}.{mend}")
+        fix = did_you_mean(name, signature(record).parameters)
+        if fix := " Give on_saved=print." if name == "progress" else fix:
+            raise TypeError(f"record has no argument {name!r}.{fix}")

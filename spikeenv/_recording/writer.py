@@ -1,102 +1,69 @@
-"""Appends rows to a file that is a whole recording at every moment."""
+"""Appends games to an open file, so that all that was reported saved survives any ending."""
 
 import contextlib
 import dataclasses
 import io
 import os
 import time
-import zlib
 from collections.abc import Callable, Generator, Iterable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from spikeenv._core.aliases import Array
 from spikeenv._recording.header import FIRST_PAGE, Header
 
-_BUFFER_BYTES = 2**18
 _SECONDS_BETWEEN_SAVES = 0.5
 
 OnSaved: TypeAlias = Callable[[int, int], object]
 
 
-class _Mark(NamedTuple):
-    """The end of a game: the rows of the table by then, and what this writer had added."""
+def append_games(
+    file: io.FileIO,
+    header: Header,
+    games: Iterable[Generator[Array, None, None]],
+    on_saved: OnSaved,
+) -> None:
+    """Write each game's rows after those that `header` declares, where no reader looks.
 
-    rows: int
-    games: int
-    steps: int
-
-
-class Writer:
-    """Writes after the rows that `header` declares, in an unbuffered file.
-
-    Rows go to the disk as they come, past the end that the header declares, where no reader
-    looks. A save syncs them, and only then lets the header declare the finished games.
-    `on_saved(games, steps)` is then told what this writer has added.
+    A save syncs them, and only then lets the header declare the finished games. Whatever stops the
+    play, these are saved. `on_saved(games, steps)` is told what this call has added.
     """
+    image, rows, steps = header.to_bytes(), header.rows, 0
+    file.truncate(file.seek(len(image) + rows * header.row.itemsize))  # what a killed run left
+    finished = saved = (rows, 0, 0)  # the table's rows, then the added games and steps
+    saved_at = time.monotonic()
 
-    def __init__(self, file: io.RawIOBase, header: Header, on_saved: OnSaved) -> None:
-        self._file, self._header, self._on_saved = file, header, on_saved
-        self._image = header.to_bytes()
-        self._buffer = bytearray()
-        self._table_bytes = header.rows * header.row.itemsize
-        self._unsaved: list[_Mark] = []
-        self._saved_at = time.monotonic()
+    def save() -> None:
+        nonlocal saved, saved_at
+        _declare(file, image, dataclasses.replace(header, rows=finished[0]))
+        saved, saved_at = finished, time.monotonic()
+        on_saved(*saved[1:])
 
-    def write_header(self) -> None:
-        """Begin a new file."""
-        self._write(0, self._image)
+    try:
+        for count, game in enumerate(games, 1):
+            with contextlib.closing(game):
+                for row in game:
+                    if finished != saved and time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                        save()
+                    write_all(file, row.tobytes())
+                    rows, steps = rows + 1, steps + bool(row["step"])
+            finished = (rows, count, steps)
+    finally:
+        if finished != saved:
+            save()
 
-    def write_games(self, games: Iterable[Generator[Array, None, None]]) -> None:
-        """Write each game's rows. Whatever stops it, the games finished by then are saved."""
-        rows, steps = self._header.rows, 0
-        try:
-            for count, game in enumerate(games, 1):
-                with contextlib.closing(game):
-                    for row in game:
-                        self._add(row)
-                        rows, steps = rows + 1, steps + bool(row["step"])
-                self._unsaved.append(_Mark(rows, count, steps))
-                self._save_if_due()
-        finally:
-            try:
-                self._flush()
-            finally:
-                self._save()
 
-    def _add(self, row: Array) -> None:
-        data = row.tobytes()[:-4]
-        self._buffer += data + zlib.crc32(data).to_bytes(4, "little")
-        if len(self._buffer) > _BUFFER_BYTES:
-            self._flush()
-        self._save_if_due()
+def _declare(file: io.FileIO, earlier: bytes, header: Header) -> None:
+    image = header.to_bytes()
+    if image[FIRST_PAGE:] != earlier[FIRST_PAGE:]:
+        raise RuntimeError("This h5py lays files out in a way that cannot be saved safely.")
+    os.fsync(file.fileno())
+    file.seek(0)
+    write_all(file, image[:FIRST_PAGE])
+    os.fsync(file.fileno())
+    file.seek(0, os.SEEK_END)
 
-    def _save_if_due(self) -> None:
-        if self._unsaved and time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-            self._flush()
-            self._save()
 
-    def _flush(self) -> None:
-        while self._buffer:
-            self._file.seek(len(self._image) + self._table_bytes)
-            count = self._file.write(self._buffer) or 0
-            # One statement with no call, so that Ctrl-C cannot come between the two.
-            self._table_bytes, self._buffer = self._table_bytes + count, self._buffer[count:]
-
-    def _save(self) -> None:
-        written = self._table_bytes // self._header.row.itemsize
-        whole = [mark for mark in self._unsaved if mark.rows <= written]
-        if not whole:
-            return
-        image = dataclasses.replace(self._header, rows=whole[-1].rows).to_bytes()
-        if image[FIRST_PAGE:] != self._image[FIRST_PAGE:]:
-            raise RuntimeError("This h5py lays files out in a way that cannot be saved safely.")
-        os.fsync(self._file.fileno())
-        self._write(0, image[:FIRST_PAGE])
-        os.fsync(self._file.fileno())
-        self._unsaved, self._saved_at = self._unsaved[len(whole) :], time.monotonic()
-        self._on_saved(whole[-1].games, whole[-1].steps)
-
-    def _write(self, offset: int, data: bytes) -> None:
-        self._file.seek(offset)
-        while data:
-            data = data[self._file.write(data) :]
+def write_all(file: io.FileIO, data: bytes) -> None:
+    """An unbuffered file may take only a part. A buffer would stall the save on a full disk."""
+    while data:
+        data = data[file.write(data) :]

@@ -3,14 +3,20 @@ import json
 import os
 import re
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 import spikeenv
 from spikeenv._cli import demo, main
-from spikeenv.encoders import RegularEncoder
+from spikeenv._cli._options import save_figure
+from spikeenv._core.outputs import check_output
+from spikeenv._envs.rollout import play
+from spikeenv.encoders import PoissonEncoder, RegularEncoder
+from spikeenv.plot import Animation
 
 
 @pytest.fixture(autouse=True)
@@ -18,22 +24,85 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_default_demo_has_the_ball_in_play_and_reports_the_true_rate(monkeypatch, capsys):
-    drawn, animate = [], demo.animate
+@pytest.fixture
+def undrawn(monkeypatch):
+    """The envs that `demo` would have drawn, which takes most of its time."""
+    envs = []
+    monkeypatch.setattr(
+        demo, "episode", lambda env, *_, **__: envs.append(env) or Animation(b"GIF")
+    )
+    return envs
 
-    def animate_a_few(moments, codec, **options):
-        drawn.extend(moments)
-        return animate(moments[:3], codec, **options)
 
-    monkeypatch.setattr(demo, "animate", animate_a_few)
+def test_the_default_demo_has_the_ball_in_play_and_reports_the_true_rate(undrawn, capsys):
     assert main(["demo"]) == 0
     out = capsys.readouterr().out
     assert "(1, 100, 1, 80, 80)" in out and "steps per second" in out
-    frames = np.array([moment.frame for moment in drawn[1:]])
+    with spikeenv.GymEnvironment("ALE/Breakout-v5", history_length=1) as env:
+        frames = np.array([info["delta_obs"] for info in play(env, 121, 0)][1:])
     rate = float(re.search(r"firing rate +(\S+) Hz", out)[1])
     assert rate == pytest.approx(100 * frames.mean(), rel=0.03)
     assert frames[:, 0, :76].any((1, 2)).mean() > 0.7  # something moves above the paddle
-    assert Image.open("demo.gif").n_frames == 3
+
+
+@pytest.mark.parametrize(
+    ("words", "encoder"),
+    [
+        ("CartPole-v1", RegularEncoder(100)),
+        ("ALE/Pong-v5 --preprocess gray84", RegularEncoder(100)),
+        ("ALE/Pong-v5 --time 8", RegularEncoder(8)),
+        ("ALE/Pong-v5", PoissonEncoder(100)),
+    ],
+    ids=str,
+)
+def test_poisson_is_the_default_only_where_it_keeps_the_frame(words, encoder, undrawn):
+    assert main(["demo", *words.split(), "--steps", "1"]) == 0
+    assert undrawn[0].encoder == encoder
+
+
+def test_an_env_that_cannot_render_here_gets_a_gif_without_its_screen(monkeypatch, capsys):
+    def render(self):
+        raise RuntimeError("no display")
+
+    monkeypatch.setattr("gymnasium.envs.classic_control.CartPoleEnv.render", render)
+    assert main(["demo", "CartPole-v1", "--steps", "2"]) == 0
+    assert "no screen" in capsys.readouterr().out and Image.open("demo.gif").n_frames == 3
+
+
+def test_preview_shows_the_default_input_and_each_part_of_it(capsys):
+    assert main(["preview", "minigrid:MiniGrid-Empty-5x5-v0", "--steps", "5"]) == 0
+    out = capsys.readouterr().out
+    assert re.search(r"^image +\d+x7x7", out, re.MULTILINE) and "nothing is silent" in out
+
+
+@pytest.mark.parametrize(("command", "name"), [("demo", "a.gif"), ("preview", "a.png")])
+def test_a_command_replaces_its_own_picture_and_no_other(command, name, tmp_path, capsys):
+    words = [command, "CartPole-v1", "--steps", "1", "-o", name]
+    assert main(words) == main(words) == 0
+    with Image.open(name) as picture:
+        picture.convert("RGB").rotate(90).save(name)  # the user's work from now on
+    edited = (tmp_path / name).read_bytes()
+    assert main(words) == 2
+    assert "replaces only what it wrote itself" in capsys.readouterr().err
+    assert (tmp_path / name).read_bytes() == edited
+
+
+@pytest.mark.parametrize("ending", ["png", "JPG", "pdf", "svg", "webp", "tif"])
+def test_a_sealed_picture_opens_and_is_only_its_writers(ending, tmp_path):
+    save_figure(Figure((1, 1), dpi=10), path := tmp_path / f"a.{ending}", "one")
+    check_output(path, "one")
+    with pytest.raises(FileExistsError):
+        check_output(path, "two")
+    if ending == "svg":
+        assert ElementTree.parse(path).getroot().tag.endswith("svg")
+    elif ending != "pdf":
+        assert np.asarray(Image.open(path)).shape[:2] == (10, 10)
+
+
+def test_the_version_is_the_packages(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"{spikeenv.__version__}\n"
 
 
 @pytest.mark.parametrize(
@@ -44,9 +113,9 @@ def test_the_default_demo_has_the_ball_in_play_and_reports_the_true_rate(monkeyp
         ("ALE/AirRaid-v5 --encoder repeat --time 2 --preprocess rgb80", "(1, 2, 3, 80, 80)"),
     ],
 )
-def test_demo_options(words, shape, capsys):
-    assert main(["demo", *words.split(), "--steps", "2", "--seed", "5", "-o", "x.gif"]) == 0
-    assert shape in capsys.readouterr().out and Image.open("x.gif").n_frames == 3
+def test_demo_options(words, shape, undrawn, capsys):
+    assert main(["demo", *words.split(), "--steps", "2", "--seed", "5"]) == 0
+    assert shape in capsys.readouterr().out
 
 
 def test_compare_prints_and_writes(capsys, tmp_path):
@@ -108,10 +177,10 @@ def test_mistakes_end_with_one_message_and_no_file(words, message, capsys, tmp_p
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
-def test_demo_and_compare_take_a_signed_preset(capsys, tmp_path):
+def test_demo_and_compare_take_a_signed_preset(undrawn, capsys, tmp_path):
     assert main(["demo", "ALE/Pong-v5", "--preprocess", "ram", "--steps", "2"]) == 0
     assert "(1, 100, 128)" in capsys.readouterr().out
-    words = ["compare", "ALE/Qbert-v5", "--encoders", "regular", "--steps", "5", "--seeds", "1"]
+    words = ["compare", "ALE/Pong-v5", *QUICK_COMPARE.split()]
     assert main([*words, "--preprocess", "ram,rgb80", "--csv", "table.csv"]) == 0
     with (tmp_path / "table.csv").open() as file:
         assert [row["pipeline"] for row in csv.DictReader(file)] == ["ram", "rgb80"]
@@ -120,7 +189,7 @@ def test_demo_and_compare_take_a_signed_preset(capsys, tmp_path):
 QUICK_COMPARE = "--encoders regular --time 4 --steps 5 --seeds 1"
 
 
-def test_every_path_may_start_with_a_tilde_that_the_shell_left(tmp_path, monkeypatch):
+def test_every_path_may_start_with_a_tilde_that_the_shell_left(undrawn, tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -143,8 +212,8 @@ def test_an_output_may_not_be_another_or_the_recording_under_any_name(tmp_path, 
     os.link(shard, "hard.png")
     (tmp_path / "soft").symlink_to("table")
     for words, message in (
-        (f"{shard} --plot hard.png", "is the recording itself"),
-        ("run --csv run/shard-000000000.h5", "is the recording itself"),
+        (f"{shard} --plot hard.png", "replaces only what it wrote"),
+        ("run --csv run/shard-000000000.h5", "replaces only what it wrote"),
         ("run --csv soft --json table", "both name"),
     ):
         assert main(["compare", *words.split()]) == 2

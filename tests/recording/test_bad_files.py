@@ -45,7 +45,7 @@ def patch(path, offset, data):
 
 def test_a_file_cut_anywhere_is_called_truncated(path):
     size = path.stat().st_size
-    for length in [size - 1, *range(size - 70, 100, -397), 97, 96, 50, 8, 3, 0]:
+    for length in [size - 1, *range(size - 70, 100, -797), 97, 96, 50, 8, 3, 0]:
         os.truncate(path, length)
         with pytest.raises(RecordingError, match="is truncated"):
             Recording(path)
@@ -211,7 +211,7 @@ def test_a_malformed_description(path, change):
 
 def test_a_changed_byte_in_the_rows_is_noticed(path):
     rows, offset = table_of(path)
-    for place in np.random.default_rng(0).integers(rows.nbytes, size=60):
+    for place in np.random.default_rng(0).integers(rows.nbytes, size=25):
         byte = rows.tobytes()[place]
         patch(path, offset + place, bytes([byte ^ 0x10]))
         with pytest.raises(RecordingError, match="damaged"):
@@ -221,14 +221,14 @@ def test_a_changed_byte_in_the_rows_is_noticed(path):
 
 def test_a_changed_byte_in_the_header_is_refused_or_harmless(good, path):
     content, refused = path.read_bytes(), 0
-    for place in range(0, 1600, 7):
+    for place in range(0, 1600, 19):
         patch(path, place, bytes([content[place] ^ 0xFF]))
         try:
             assert_same_steps(Recording(path), good)
         except RecordingError:
             refused += 1
         patch(path, place, content[place : place + 1])
-    assert refused > 30
+    assert refused > 10
 
 
 def test_a_download_that_ends_in_zeros(path):

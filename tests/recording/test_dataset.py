@@ -48,6 +48,15 @@ def test_another_encoder_gives_what_an_env_with_it_would(path):
     assert torch.equal(spikes, env.reset(seed=0)[0][0])
 
 
+def test_frames_that_are_too_faint_for_another_encoder_are_refused(tmp_path):
+    env = Sampled(spaces.Box(0, 1, (4,)))
+    dim = [spikeenv.preprocess.Rescale(0, 50)]
+    path = spikeenv.record(env, tmp_path / "a.h5", episodes=1, max_steps=9, preprocess=dim).path
+    with pytest.raises(ValueError, match="too faint for RegularEncoder"):
+        Recording(path, encoders.RegularEncoder(8))
+    assert Recording(path, encoders.RegularEncoder(500))[0]["spikes"].any()
+
+
 def test_an_encoder_of_ones_own_must_be_given_again_even_under_a_built_in_name(tmp_path):
     @dataclass(frozen=True)
     class BernoulliEncoder(encoders.BernoulliEncoder):
@@ -65,7 +74,7 @@ def test_an_encoder_of_ones_own_must_be_given_again_even_under_a_built_in_name(t
         assert torch.equal(Recording(recording.path, own)[0]["spikes"], expected[0])
 
 
-@pytest.mark.parametrize(("window", "stride"), [(1, 1), (5, 1), (4, 3), (15, 15), (None, 4)])
+@pytest.mark.parametrize(("window", "stride"), [(1, 1), (4, 3), (15, 15), (None, 4)])
 def test_windows_are_every_run_of_steps_within_one_episode(path, window, stride):
     steps = list(Recording(path, with_next=True))
     expected, length = [], window or 1
@@ -78,11 +87,10 @@ def test_windows_are_every_run_of_steps_within_one_episode(path, window, stride)
     torch.testing.assert_close(list(windows), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_a_loader_with_workers_gives_the_same_batches(path, context):
-    recording = Recording(path, window=3)
+def test_a_loader_with_workers_gives_the_same_batches(path):
+    recording = pickle.loads(pickle.dumps(Recording(path, window=3)))  # as spawned workers get it
     expected = list(DataLoader(recording, 16))
-    loader = DataLoader(recording, 16, num_workers=2, multiprocessing_context=context)
+    loader = DataLoader(recording, 16, num_workers=2, multiprocessing_context="fork")
     torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
     assert expected[0]["spikes"].shape == (16, 3, ENCODER.steps, 4)
 

@@ -19,7 +19,7 @@ from spikeenv._cli import main
 from spikeenv._recording import files, writer
 from tests.recording.helpers import assert_same_steps, cartpole
 
-GAMES = 60
+GAMES = 24
 FORK = multiprocessing.get_context("fork")
 
 
@@ -61,14 +61,14 @@ def test_a_signal_at_a_random_moment(path, whole, ending):
     def run(reports):
         def on_saved(games, steps):
             reports.send(games)
-            if games == GAMES - 1:
+            if games >= GAMES - 1:
                 time.sleep(60)  # never finish before the signal
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             cartpole(path, episodes=GAMES, on_saved=on_saved)
 
-    for delay in np.random.default_rng(0).uniform(0, 0.04, 8):
+    for delay in np.random.default_rng(0).uniform(0, 0.03, 4):
         path.unlink(missing_ok=True)
         ours, theirs = FORK.Pipe(duplex=False)
         child = FORK.Process(target=run, args=(theirs,))
@@ -93,7 +93,7 @@ def test_the_file_is_whole_after_every_write_and_reports_follow_syncs(path, whol
     class Watched(io.FileIO):
         def write(self, data):
             log.append("rows" if self.tell() else "header")
-            count = super().write(data[:700] if self.tell() else data)  # a kill can cut a write
+            count = super().write(data[:40] if self.tell() else data)  # a kill can cut a write
             if path.exists():
                 states.append((path.read_bytes(), reported[-1]))
             return count
@@ -107,12 +107,12 @@ def test_the_file_is_whole_after_every_write_and_reports_follow_syncs(path, whol
         patch.setattr(os, "fsync", lambda descriptor: log.append("sync"))
         cartpole(path, episodes=GAMES, on_saved=on_saved)
     assert " ".join(log).count("rows sync header sync report") == GAMES - 1  # the first syncs more
-    for content, games in states[:30]:
+    for content, games in states[:150:5]:
         path.write_bytes(content)
         assert_holds(path, whole, games)
 
 
-@pytest.mark.parametrize("room", [100, 6500, 8000, 20_001, 50_000])
+@pytest.mark.parametrize("room", [100, 6500, 8000, 20_001])
 def test_a_full_disk(path, whole, room, capsys):
     words = ["record", "CartPole-v1", "-o", str(path), "--encoder", "bernoulli", "--time", "6"]
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

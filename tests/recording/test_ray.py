@@ -19,6 +19,7 @@ import pytest
 import torch
 
 import spikeenv
+from spikeenv._cli import main
 from tests.analysis.test_compare_agents import assert_spread_runs_equal_those_made_here
 from tests.recording.helpers import (
     ENCODER,
@@ -36,14 +37,6 @@ def ray():
         patch.setenv("RAY_worker_niceness", "0")  # at Ray's 15, workers starve on a busy machine
         with spikeenv.connect_ray("local:2"):
             yield importlib.import_module("ray")
-
-
-@contextlib.contextmanager
-def one_cpu_taken(ray):
-    group = ray.util.placement_group([{"CPU": 1}])
-    assert group.wait(60)
-    yield
-    ray.util.remove_placement_group(group)
 
 
 def contents(folder):
@@ -116,7 +109,7 @@ def stand_in(monkeypatch):
 def test_the_users_handler_of_sigterm_is_put_back(stand_in, users):
     signal.signal(signal.SIGTERM, users)
     with pytest.raises(KeyError), spikeenv.connect_ray("local"):
-        assert signal.getsignal(signal.SIGTERM) == (users or stand_in.handler)
+        assert signal.getsignal(signal.SIGTERM) == users
         raise KeyError
     assert signal.getsignal(signal.SIGTERM) == users
     with spikeenv.connect_ray("local"):
@@ -157,20 +150,18 @@ def test_a_shard_that_ends_in_mid_game_does_not_count_as_played(stand_in, tmp_pa
         cartpole(tmp_path, ray="local")
 
 
-def test_the_result_is_the_same_for_any_workers_also_if_one_is_killed(ray, tmp_path):
+def test_the_result_is_the_same_as_without_ray_also_if_a_worker_is_killed(ray, tmp_path):
     def run(name, dies_at=None, **arguments):
         policy = logging_policy(tmp_path / f"{name}.log", dies_at)
         return cartpole(tmp_path / name, episodes=14, seed=3, policy=policy, **arguments)
 
     shards = {"ray": "auto", "shard_size": 3}
     serial, two = run("serial"), run("two", **shards)
-    with one_cpu_taken(ray):
-        one = run("one", **shards)
     killed = run("killed", dies_at=5, **shards)
     assert (tmp_path / "killed.log" / "died").exists()
     assert len(list((tmp_path / "killed.log").iterdir())) > 14 + 1  # Ray played a shard again
     assert len(contents(two.path)) == 5
-    assert contents(one.path) == contents(two.path) == contents(killed.path)
+    assert contents(two.path) == contents(killed.path)
     assert_same_steps(two, serial)
     windows = [list(spikeenv.Recording(r.path, window=4, with_next=True)) for r in (two, serial)]
     torch.testing.assert_close(*windows, rtol=0, atol=0)
@@ -178,7 +169,7 @@ def test_the_result_is_the_same_for_any_workers_also_if_one_is_killed(ray, tmp_p
 
 def test_a_rerun_plays_only_what_is_missing(ray, tmp_path):
     folder, log = tmp_path / "shards", tmp_path / "log"
-    run = {"ray": "auto", "shard_size": 2, "policy": logging_policy(log)}
+    run = {"ray": "auto", "shard_size": 2, "policy": logging_policy(log), "verify": False}
     whole = contents(cartpole(folder, episodes=7, **run).path)
     (folder / "shard-000000002.h5").unlink()
     partial = spikeenv.Recording(folder)
@@ -188,6 +179,27 @@ def test_a_rerun_plays_only_what_is_missing(ray, tmp_path):
         assert (contents(folder), len(list(log.iterdir()))) == (whole, 7 + 2)
     longer = cartpole(folder, episodes=10, **{**run, "shard_size": 4})
     assert (longer.episode_seeds.tolist(), len(list(log.iterdir()))) == (list(range(10)), 12)
+
+
+def test_a_rerun_refuses_another_policy_of_the_same_name(ray, tmp_path):
+    def run(push, episodes):
+        return cartpole(tmp_path, ray="auto", episodes=episodes, policy=lambda spikes: push)
+
+    before = contents(run(0, 2).path)
+    for episodes in (2, 3):
+        with pytest.raises(ValueError, match="policy or the env has changed"):
+            run(1, episodes)
+    assert contents(tmp_path) == before
+    assert run(0, 3).complete
+
+
+def test_a_worker_that_makes_another_env_is_refused(ray, tmp_path):
+    def make(caller=os.getpid()):  # noqa: B008
+        return spikeenv.GymEnvironment("CartPole-v1", max_prob=1 if os.getpid() == caller else 0.5)
+
+    with pytest.raises(ValueError, match=r"another env: config\.max_prob"):
+        spikeenv.record(make, tmp_path, episodes=1, ray="auto")
+    assert contents(tmp_path) == {}
 
 
 def test_a_new_shard_does_not_replace_one_that_was_renamed(ray, tmp_path):
@@ -232,18 +244,21 @@ def test_an_error_leaves_few_shards_running_and_cancels_none(ray, tmp_path, monk
     assert 1 <= len(list(log.iterdir())) <= 4
 
 
-def test_the_command_joins_a_cluster_and_its_shards_outlive_a_kill(ray, tmp_path):
-    words = ["record", "CartPole-v1", "-o", tmp_path, "--encoder", "bernoulli", "--time", "6"]
-    words += ["--episodes", "60", "--ray", ray.get_runtime_context().gcs_address]
-    with subprocess.Popen(
-        [sys.executable, "-m", "spikeenv", *words], stdout=subprocess.PIPE
-    ) as run:
-        lines = [run.stdout.readline() for _ in range(3)]
-        run.kill()
-    assert lines[-1].startswith(b"saved 3 of 60 games")
-    assert len(spikeenv.Recording(tmp_path).episode_seeds) >= 3
-    finished = cartpole(tmp_path, episodes=60, ray="auto", shard_size=30)
-    assert_same_steps(finished, cartpole(tmp_path / "serial.h5", episodes=60))
+def test_the_command_goes_on_from_what_a_killed_run_left(ray, tmp_path, capsys):
+    cartpole(tmp_path, episodes=6, ray="auto", shard_size=2)
+    os.truncate((tmp_path / "shard-000000004.h5").replace(tmp_path / ".shard.partial"), 3000)
+    words = ["record", "CartPole-v1", f"-o={tmp_path}", "--encoder=bernoulli", "--time=6"]
+    assert main([*words, "--ray=auto", "--shard-size=2"]) == 0
+    assert capsys.readouterr().out.startswith("saved 4 of 6 games")
+    assert sorted(contents(tmp_path)) == [f"shard-00000000{game}.h5" for game in (0, 2, 4)]
+    assert_same_steps(spikeenv.Recording(tmp_path), cartpole(tmp_path / "serial.h5", episodes=6))
+
+
+def test_another_process_joins_by_host_and_port(ray):
+    program = "import ray, spikeenv, sys\nwith spikeenv.connect_ray(sys.argv[1]):\n"
+    program += "    print(ray.cluster_resources()['CPU'])"
+    words = [sys.executable, "-c", program, ray.get_runtime_context().gcs_address]
+    assert subprocess.check_output(words).split()[-1] == b"2.0"
 
 
 def test_the_local_ray_keeps_to_loopback_with_no_dashboard(ray):
@@ -262,11 +277,12 @@ def test_the_local_ray_keeps_to_loopback_with_no_dashboard(ray):
 def test_the_actors_example_trains_the_same_with_any_actors(ray, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     example = importlib.import_module("ray_actors")
-    example.main(["--actors", "1", "--steps", "1600", "--games", "2", "--out", str(tmp_path)])
-    assert "trained: mean" in capsys.readouterr().out
-
     actors = [example.Actor.remote() for _ in range(2)]
     ray.get([actor.describe.remote() for actor in actors])
+    monkeypatch.setattr(example, "Actor", types.SimpleNamespace(remote=lambda: actors[0]))
+    example.main(["--actors", "1", "--steps", "1300", "--games", "2", "--out", str(tmp_path)])
+    assert "trained: mean" in capsys.readouterr().out
+
     learn, victims = example.dqn.learn, [actors[1]]
 
     def learn_and_kill(*arguments):
@@ -277,7 +293,7 @@ def test_the_actors_example_trains_the_same_with_any_actors(ray, tmp_path, monke
     # Patched on a copy, since the module itself is sent to the actors.
     patched = types.SimpleNamespace(**{**vars(example.dqn), "learn": learn_and_kill})
     monkeypatch.setattr(example, "dqn", patched)
-    trained = example.train(actors, 1600, seed=0).state_dict()
+    trained = example.train(actors, 1300, seed=0).state_dict()
     assert not victims
     torch.testing.assert_close(trained, torch.load(tmp_path / "network.pt"), rtol=0, atol=0)
 

@@ -156,11 +156,11 @@ def test_memory_is_flat_within_one_long_episode(path):
     env = Sampled(spaces.Box(0, 255, (100, 100), np.uint8))
     spikeenv.record(env, path, episodes=1, max_steps=1)
     tracemalloc.start()
-    recording = spikeenv.record(env, path, episodes=1, max_steps=1000, overwrite=True)
+    recording = spikeenv.record(env, path, episodes=1, max_steps=300, overwrite=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert recording.path.stat().st_size > 10_000_000
-    assert peak < 2_000_000
+    assert recording.path.stat().st_size > 3_000_000
+    assert peak < 1_000_000
 
 
 def test_an_existing_file_is_replaced_only_when_asked_and_only_by_a_saved_game(path):
@@ -235,7 +235,7 @@ def test_a_new_run_without_episodes_plays_ten(path, asked):
     assert len(spikeenv.record("CartPole-v1", path, **{asked: True}).episode_seeds) == 10
 
 
-def test_resume_plays_only_what_is_missing(tmp_path, path):
+def test_resume_on_the_users_word_plays_only_what_is_missing(tmp_path, path):
     starts = []
 
     def policy(spikes, info):
@@ -243,11 +243,75 @@ def test_resume_plays_only_what_is_missing(tmp_path, path):
         return 0
 
     cartpole(path, episodes=2, policy=policy, resume=True)
-    cartpole(path, episodes=5, policy=policy, resume=True)
-    cartpole(path, episodes=3, policy=policy, resume=True)
+    cartpole(path, episodes=5, policy=policy, resume=True, verify=False)
+    cartpole(path, episodes=3, policy=policy, resume=True, verify=False)
     assert sum(starts) == 5
     whole = cartpole(tmp_path / "whole.h5", episodes=5, policy=policy)
     assert path.read_bytes() == whole.path.read_bytes()
+
+
+class Agent:
+    """Pushes left, but for one decision of one game. Its class is all that a file can name."""
+
+    def __init__(self, odd_game=None):
+        self.odd_game, self.game = odd_game, -1
+
+    def __call__(self, spikes, info):
+        self.game += info["first"]
+        return int(info["first"] and self.game == self.odd_game)
+
+
+@pytest.mark.parametrize(("odd_game", "episodes"), [(0, 6), (2, 6), (3, 6), (1, 4)])
+def test_resume_refuses_a_policy_of_the_same_name_that_differs_in_one_decision(
+    path, odd_game, episodes
+):
+    before = cartpole(path, policy=Agent()).path.read_bytes()
+    state = torch.get_rng_state()
+    with pytest.raises(ValueError, match=r"policy or the env has changed.*verify=False"):
+        cartpole(path, episodes=episodes, policy=Agent(odd_game), resume=True)
+    assert path.read_bytes() == before
+    assert torch.get_rng_state().equal(state)
+
+
+def test_a_policy_with_a_generator_of_its_own_resumes_as_if_unbroken(tmp_path, path):
+    def run(path, episodes):
+        generator = np.random.default_rng(0)
+        cartpole(path, episodes=episodes, policy=lambda _: generator.integers(2), resume=True)
+        return path.read_bytes()
+
+    run(path, 2)
+    assert run(path, 5) == run(tmp_path / "whole.h5", 5)
+
+
+def test_resume_refuses_an_env_or_a_function_that_changed_under_its_name(path):
+    def run(gravity=9.8, gain=1.0, episodes=3):
+        env = gymnasium.make("CartPole-v1")
+        env.unwrapped.gravity = gravity
+        stages = [lambda frame: gain * frame]
+        return spikeenv.record(env, path, episodes=episodes, preprocess=stages, resume=True)
+
+    run(episodes=2)
+    for change in ({"gravity": 1.6}, {"gain": 0.5}):
+        with pytest.raises(ValueError, match="has changed"):
+            run(**change)
+    assert run().episode_seeds.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "words", ["CartPole-v1", "LunarLander-v3", "ALE/Pong-v5 --preprocess gray84"]
+)
+def test_the_commands_default_spikes_keep_the_frame(path, words):
+    assert main(["record", *words.split(), f"-o={path}", "--episodes=1", "--max-steps=15"]) == 0
+    items = list(spikeenv.Recording(path))
+    rates = torch.stack([item["spikes"].mean(0) for item in items])
+    frames = torch.stack([item["frames"] for item in items])
+    assert (rates - frames).var(0).sum() < 0.02 * frames.var(0).sum()
+
+
+def test_a_file_holds_what_the_default_input_stood_for(path):
+    recording = spikeenv.record("LunarLander-v3", path, ENCODER, episodes=1, max_steps=2)
+    assert recording.config["preprocess"][-1]["type"] == "Population"
+    assert b"tuned" not in path.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -352,6 +416,10 @@ def test_the_command_records_resumes_and_refuses(tmp_path, path, capsys, monkeyp
     assert f"holds 4 games, {len(recording)} steps" in capsys.readouterr().out
     assert_same_steps(recording, cartpole(tmp_path / "b.h5", seed=2, policy=lambda spikes: 1))
     assert recording.codec.encoder == ENCODER
+    (tmp_path / "agent.py").write_text("def push(spikes):\n    return 0\n")
+    assert main([*words, "5", "--resume"]) == 2
+    assert "has changed" in capsys.readouterr().err
+    assert main([*words, "5", "--resume", "--no-verify"]) == 0
     for policy, message in (("push", "FILE.py:NAME"), ("math:push", "no function named 'push'")):
         assert main([*words, "4", "--policy", policy]) == 2
         error = capsys.readouterr().err

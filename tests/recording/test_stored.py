@@ -4,6 +4,7 @@ The hashes are of the frames and spikes that the live env gave the policy while 
 """
 
 import re
+import shutil
 from pathlib import Path
 
 import h5py
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 from spikeenv import Recording, encoders
+from spikeenv._cli import main
 from spikeenv._recording.description import _BUILT_IN
 from tests.recording.helpers import digest
 
@@ -46,6 +48,22 @@ def test_the_documented_reader_reads_it(name):
     assert digest(names["frames"][names["is_step"]]) == PINNED[name][2]
     with h5py.File(STORED / name) as file:
         assert all(f"`{field}`" in page for field in file["rows"].dtype.names)
+
+
+def test_a_file_of_the_earlier_defaults_opens_and_names_the_flags_that_resume_it(tmp_path, capsys):
+    """f52a766 wrote it by `spikeenv record LunarLander-v3 --episodes 2 --max-steps 5`."""
+    old = Recording(STORED / "lander_f52a766.h5")
+    assert digest(old.read()["frames"]) == "6fe1d29fb938f502"
+    assert digest(torch.stack([item["spikes"] for item in old])) == "90c67b8c9186fb6c"
+    path = shutil.copyfile(old.path, tmp_path / "a.h5")
+    words = ["record", "LunarLander-v3", f"-o={path}", "--episodes=3", "--max-steps=5", "--resume"]
+    assert main(words) == 2
+    flags = re.findall(r"Add .*?\((--\w+ \w+)\)", capsys.readouterr().err)
+    assert flags == ["--preprocess auto", "--encoder poisson"]
+    # Box2D's last digits differ between processors, so the saved games may not replay here.
+    assert main([*words, *" ".join(flags).split(), "--no-verify"]) == 0
+    assert Recording(path).episode_seeds.tolist() == [0, 1, 2]
+    np.testing.assert_array_equal(Recording(path).read(0, 10)["frames"], old.read()["frames"])
 
 
 def test_a_file_can_name_every_built_in_encoder_and_nothing_else():
