@@ -7,7 +7,7 @@ import torch
 from benchmarks.timing import Figure, duration, interleaved
 from spikeenv.encoders import RegularEncoder
 from spikeenv.nn import GaussianFields, Spikes
-from spikeenv.training._neurons import SpikingLayer
+from spikeenv.training._neurons import SpikingLayer, _in_torch
 from tests import peers
 
 BATCH, VALUES, FIELDS, SIGMA = 256, 17, 10, 0.15**0.5
@@ -16,7 +16,7 @@ BATCH, VALUES, FIELDS, SIGMA = 256, 17, 10, 0.15**0.5
 def figures() -> Iterator[Figure]:
     yield _against_spikingjelly(steps=5, target=3)
     yield _against_spikingjelly(steps=16, target=6)
-    yield _retracing()
+    yield _lif_kernels()
 
 
 def _against_spikingjelly(steps, target):
@@ -43,17 +43,21 @@ def _against_spikingjelly(steps, target):
     )
 
 
-def _retracing():
+def _lif_kernels():
     first, second = SpikingLayer(VALUES * FIELDS, 128), SpikingLayer(128, 128)
     spikes = torch.rand(5, BATCH, VALUES * FIELDS).lt(0.1).float().requires_grad_()
 
-    def run(retrace):
-        second(first(spikes, retrace), retrace).mean(0).square().sum().backward()
+    def run(layers):
+        layers(spikes).mean(0).square().sum().backward()
 
-    seconds = interleaved({"kernels": lambda: run(True), "snnTorch": lambda: run(False)})
+    def in_torch(x):
+        return _in_torch(second.synapses(_in_torch(first.synapses(x))))
+
+    in_kernels = torch.nn.Sequential(first, second)
+    seconds = interleaved({"kernels": lambda: run(in_kernels), "torch": lambda: run(in_torch)})
     return Figure(
         "The agent's two layers, forward and backward: the kernels, times faster than autograd",
-        seconds["snnTorch"] / seconds["kernels"],
-        f"{duration(seconds['kernels'])}; through snnTorch {duration(seconds['snnTorch'])}",
-        1.05,
+        seconds["torch"] / seconds["kernels"],
+        f"{duration(seconds['kernels'])}; as a torch loop {duration(seconds['torch'])}",
+        1.15,
     )

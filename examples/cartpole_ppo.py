@@ -15,9 +15,9 @@ ENV_ID = "CartPole-v1"
 
 def play_one_game(agent, seed):
     with spikeenv.GymEnvironment(ENV_ID, **agent.env_options) as env:
-        frame, info = env.reset(seed=seed)
+        spikes, info = env.reset(seed=seed)
         while "game" not in info:
-            frame, _, _, _, info = env.step(agent.policy(frame, info))
+            spikes, _, _, _, info = env.step(agent.policy(spikes, info))
     return info["game"]["score"]
 
 

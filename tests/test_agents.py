@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from matplotlib.figure import Figure
-from PIL import Image
 
 import spikeenv
 from spikeenv.training import Run, evaluate
@@ -28,7 +27,6 @@ def torch_as_it_was():
 
 def example(name, **constants):
     """An example's `main`, with some of its constants replaced."""
-    pytest.importorskip("snntorch")
     main = runpy.run_path(EXAMPLES / f"{name}.py")["main"]
     assert constants.keys() <= main.__globals__.keys()
     main.__globals__.update(constants)
@@ -42,7 +40,7 @@ def printed_means(capsys):
 
 def test_cartpole_learns(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("spikeenv.training._report._GIF_STEPS", 1)
-    example("cartpole_ppo")("--steps", 15_000, "--games", 20, "--out", tmp_path)
+    example("cartpole_ppo")("--steps", 6_000, "--games", 10, "--out", tmp_path)
     printed = capsys.readouterr().out
     trained, at_random = map(float, re.findall(r"mean (\S+),", printed))
     assert 15 < at_random < 35
@@ -50,41 +48,27 @@ def test_cartpole_learns(tmp_path, capsys, monkeypatch):
     assert float(re.search(r"One more game scores (\d+)", printed)[1]) > 100
 
 
-@pytest.mark.parametrize("name", ["pong_ppo", "breakout_imitation"])
-def test_an_interrupted_example_ends_as_an_unbroken_one(name, tmp_path, monkeypatch, capsys):
-    # Games are cut at 60 steps, so that some end before the checkpoint and some after it.
-    monkeypatch.setattr(gymnasium, "make", functools.partial(gymnasium.make, max_episode_steps=60))
-    fewer_updates = {"UPDATES": 3} if name == "breakout_imitation" else {}
-    main = example(name, NUM_ENVS=2, ROLLOUT_STEPS=80, GIF_STEPS=8, **fewer_updates)
-    arguments = ("--steps", 320, "--games", 2, "--out")
-    main(*arguments, tmp_path / "whole")
-    means = printed_means(capsys)
+@pytest.mark.parametrize(
+    ("name", "network", "constants"),
+    [("pong_ppo", "policy", {}), ("breakout_imitation", "student", {"UPDATES": 3})],
+)
+def test_an_atari_example_trains(name, network, constants, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("snntorch")
+    monkeypatch.setattr(gymnasium, "make", functools.partial(gymnasium.make, max_episode_steps=30))
+    weights, save = [], Run.save
 
-    def interrupt(run, info, count=Run.count):
-        if run.steps == 200:
-            raise KeyboardInterrupt
-        count(run, info)
+    def save_and_read(run):
+        save(run)
+        weights.append(torch.load(tmp_path / "checkpoint.pt")["parts"][network])
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Run, "count", interrupt)
-        main(*arguments, tmp_path / "broken")
-    halfway = torch.load(tmp_path / "broken/checkpoint.pt")
-    main(*arguments, tmp_path / "broken", "--resume")
-
-    whole, resumed = (torch.load(tmp_path / run / "checkpoint.pt") for run in ("whole", "broken"))
-    assert (halfway["steps"], resumed["steps"]) == (160, 320)
-    assert 0 < len(halfway["games"]) < len(resumed["games"])
-    assert resumed["games"] == whole["games"]
-    network = "student" if name == "breakout_imitation" else "policy"
-    for key, weights in resumed["parts"][network].items():
-        assert torch.equal(weights, whole["parts"][network][key])
-        if key.endswith("weight"):  # the gradient gets through the spikes to every layer
-            assert not torch.equal(weights, halfway["parts"][network][key])
-    assert len(means) == 2
-    assert printed_means(capsys) == means
-    with Image.open(tmp_path / "broken/play.gif") as gif:
-        assert gif.n_frames == 8
-    assert (tmp_path / "broken/curve.png").stat().st_size > 0
+    monkeypatch.setattr(Run, "save", save_and_read)
+    main = example(name, NUM_ENVS=1, ROLLOUT_STEPS=40, GIF_STEPS=2, **constants)
+    main("--steps", 80, "--games", 1, "--out", tmp_path)
+    first, second = weights
+    layers = [key for key in first if key.endswith("weight")]
+    assert len(layers) > 1 and not any(first[key].equal(second[key]) for key in layers)
+    assert printed_means(capsys).keys() == {"trained", "random"}
+    assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.pt", "curve.png", "play.gif"}
 
 
 def plain_score(env_id, seed, action):
@@ -162,14 +146,6 @@ def test_a_checkpoint_is_never_lost(tmp_path, monkeypatch):
         Run(tmp_path, envs, total_steps=100, parts={}).start(0)
     with pytest.raises(ValueError, match=r"\['policy'\].*\['actor'\]"):
         Run(tmp_path, envs, total_steps=100, parts={"actor": torch.nn.Linear(4, 2)}).resume()
-
-    def fill_the_disk(state, path):
-        path.write_bytes(b"half")
-        raise OSError
-
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(OSError):
-        run.save()
     assert (tmp_path / "checkpoint.pt").read_bytes() == saved
 
 

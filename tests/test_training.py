@@ -1,5 +1,6 @@
 """What `Run` and `evaluate` refuse, and what they must not lose."""
 
+import errno
 import random
 import shutil
 import warnings
@@ -12,6 +13,7 @@ import torch
 
 from spikeenv import BatchedEnvironment, record
 from spikeenv._core.seeding import globals_kept
+from spikeenv.encoders import RegularEncoder
 from spikeenv.training import Run, evaluate
 
 # A checkpoint of format version 1. Neither it nor the values expected of it may be updated.
@@ -190,6 +192,72 @@ def test_a_save_touches_no_file_of_another(tmp_path):
     with pytest.raises(FileExistsError):
         run.save()
     assert weights()["checkpoint.pt"] == 2
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_weights_that_are_not_finite_are_never_saved(value, tmp_path):
+    run, layer = run_of(tmp_path, cartpoles(), 3.0)
+    layer.register_buffer("mask", torch.tensor(-np.inf))
+    run.start(0)
+    run.save()
+    torch.nn.init.constant_(layer.weight, value)
+    with pytest.raises(ValueError, match="'layer' holds NaN or infinity"):
+        run.save()
+    assert torch.load(tmp_path / "checkpoint.pt")["parts"]["layer"]["weight"] == 3
+
+
+def test_a_save_with_no_room_names_the_file_and_keeps_the_last(tmp_path):
+    resource = pytest.importorskip("resource")
+    run = Run(tmp_path, cartpoles(), total_steps=1, parts={"layer": torch.nn.Linear(300, 300)})
+    run.start(0)
+    run.save()
+    saved, limits = (tmp_path / "checkpoint.pt").read_bytes(), resource.RLIMIT_FSIZE
+    before = resource.getrlimit(limits)
+    with pytest.raises(OSError, match=r"checkpoint\.pt") as refusal:
+        resource.setrlimit(limits, (100_000, before[1]))
+        try:
+            run.save()
+        finally:
+            resource.setrlimit(limits, before)
+    assert refusal.value.errno == errno.EFBIG
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [saved]
+
+
+def test_resuming_deletes_the_draft_of_a_killed_save_and_a_live_one_still_saves(
+    tmp_path, monkeypatch
+):
+    def resume_meanwhile(descriptor):
+        monkeypatch.undo()
+        assert len(list(tmp_path.iterdir())) == 2 and len(list(tmp_path.glob("*.pt"))) == 1
+        run_of(tmp_path, cartpoles())[0].resume()
+        assert [path.name for path in tmp_path.iterdir()] == ["checkpoint.pt"]
+
+    run, layer = run_of(tmp_path, cartpoles())
+    run.start(0)
+    run.save()
+    torch.nn.init.constant_(layer.weight, 3)
+    monkeypatch.setattr("os.fsync", resume_meanwhile)
+    run.save()
+    assert torch.load(tmp_path / "checkpoint.pt")["parts"]["layer"]["weight"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*new games")
+@pytest.mark.parametrize("lacks", [(), ("envs",), ("env_config",), ("envs", "env_config")])
+def test_a_run_under_the_earlier_default_is_refused_with_the_argument_to_add(lacks, tmp_path):
+    def landers(**options):
+        return BatchedEnvironment("LunarLander-v3", 1, RegularEncoder(4), **options)
+
+    run, _ = run_of(tmp_path, landers(preprocess="auto"), 3.0)
+    run.start(0)
+    run.save()
+    saved = torch.load(tmp_path / "checkpoint.pt")
+    kept = {key: value for key, value in saved.items() if key not in lacks}
+    torch.save({"envs": None} | kept, tmp_path / "checkpoint.pt")
+    with pytest.raises(ValueError, match="Add preprocess='auto'"):
+        run_of(tmp_path, landers())[0].resume()
+    resumed, layer = run_of(tmp_path, landers(preprocess="auto"))
+    resumed.resume()
+    assert layer.weight == 3
 
 
 def test_a_file_in_place_of_the_folder_is_refused_at_the_start(tmp_path):

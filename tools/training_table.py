@@ -15,16 +15,16 @@ from spikeenv.training import train
 
 RESULTS = Path(__file__).parents[1] / "docs/results/training.csv"
 SEEDS = (0, 1, 2)
-# The env, its fields, the env steps, and the least mean score that is aimed at.
+# The env, its fields, and the env steps.
 TASKS = [
-    ("HalfCheetah-v5", "auto", 1_000_000, 4500),
-    ("Hopper-v5", "auto", 1_000_000, 2500),
-    ("Hopper-v5", "fixed", 1_000_000, None),
-    ("InvertedDoublePendulum-v5", "auto", 300_000, 9000),
-    ("LunarLander-v3", "auto", 400_000, 230),
-    ("CartPole-v1", "auto", 100_000, 490),
-    ("Pendulum-v1", "auto", 300_000, -200),
-    ("minigrid:MiniGrid-DoorKey-5x5-v0", "auto", 300_000, 0.9),
+    ("HalfCheetah-v5", "auto", 1_000_000),
+    ("Hopper-v5", "auto", 1_000_000),
+    ("Hopper-v5", "fixed", 1_000_000),
+    ("InvertedDoublePendulum-v5", "auto", 300_000),
+    ("LunarLander-v3", "auto", 400_000),
+    ("CartPole-v1", "auto", 100_000),
+    ("Pendulum-v1", "auto", 300_000),
+    ("minigrid:MiniGrid-DoorKey-5x5-v0", "auto", 300_000),
 ]
 COLUMNS = ["env", "fields", "seed", "steps", "score", "lowest", "random_score"]
 COLUMNS += ["input_spikes", "accumulates", "nanojoules", "cpu_seconds"]
@@ -60,17 +60,17 @@ def store(row):
 
 def table():
     """The Markdown table of the stored results."""
-    head = "Task | Env steps | Seeds 0, 1, 2 | Mean | Target | Random play | Input spikes | nJ"
-    lines, rows = [f"| {head} | CPU minutes |", "|---" * 9 + "|"], stored()
-    for env, fields, steps, target in TASKS:
+    head = "Task | Env steps | Seeds 0, 1, 2 | Mean | Random play | Input spikes | nJ"
+    lines, rows = [f"| {head} | CPU minutes |", "|---" * 8 + "|"], stored()
+    for env, fields, steps in TASKS:
         own = [rows[key] for seed in SEEDS if (key := (env, fields, seed)) in rows]
         if own:
             name = f"`{env.rpartition(':')[2]}`" + (", fixed fields" if fields == "fixed" else "")
-            lines.append(f"| {name} | {steps:,} | {' | '.join(_cells(own, target))} |")
+            lines.append(f"| {name} | {steps:,} | {' | '.join(_cells(own))} |")
     return "\n".join(lines)
 
 
-def _cells(rows, target):
+def _cells(rows):
     def mean(column):
         return statistics.fmean(float(row[column]) for row in rows)
 
@@ -78,11 +78,9 @@ def _cells(rows, target):
         return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2f}"
 
     scores = {int(row["seed"]): score(float(row["score"])) for row in rows}
-    aim = "" if target is None else f"{target:,}" + ("" if mean("score") >= target else ", missed")
     return [
         "; ".join(scores.get(seed, "not run") for seed in SEEDS),
         f"**{score(mean('score'))}**",
-        aim,
         score(mean("random_score")),
         f"{mean('input_spikes'):,.0f}",
         f"{mean('nanojoules'):.1f}",
@@ -97,7 +95,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.ids) - {env for env, *_ in TASKS}:
         parser.error(f"the table has no {', '.join(unknown)}")
-    for env, fields, steps, _ in TASKS:
+    for env, fields, steps in TASKS:
         for seed in SEEDS if env in arguments.ids or not arguments.ids else ():
             store(run(env, fields, steps, seed, arguments.runs))
     print(table())

@@ -2,6 +2,6 @@
 
 from spikeenv.training._evaluate import evaluate
 from spikeenv.training._run import Run
-from spikeenv.training._train import train
+from spikeenv.training._train import load, train
 
-__all__ = ["Run", "evaluate", "train"]
+__all__ = ["Run", "evaluate", "load", "train"]

@@ -8,44 +8,52 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array, Env
-from spikeenv._core.nested import Path, children, part_at
+from spikeenv._core.nested import children, leaves, part_at
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._inspect.fit import fit_stages
+from spikeenv._wrappers.emulator import atari_of, observations_are_wrapped
+from spikeenv._wrappers.stack import tuned_for
 from spikeenv.preprocess import Rescale, Stage, Subsample
 from spikeenv.preprocess._axes import Axes, ChannelsFirst
+from spikeenv.temporal import FrameDifference
 from spikeenv.training._settings import TRAINING_SEEDS
 
 _LONGEST_SIDE = 42  # of a picture, whose every pixel has a synapse on every first neuron
 _LARGEST_TABLE = 256  # floats with more axes than one, and more values than this, may be a picture
 
 
-def default_preprocess(env: Env, need_unit: bool, progress: bool) -> tuple[Any, list[Path]]:
-    """A value for `preprocess`, and the parts that it leaves as they are.
+def atari_input(env: Env) -> dict[str, Any]:
+    """The options that show an Atari screen and its motion; none for any other env."""
+    is_screen = atari_of(env) and len(env.observation_space.shape or ()) > 1
+    if not is_screen or observations_are_wrapped(env):
+        return {}
+    motion = FrameDifference(channels=("frame", "on", "off"))
+    return {"preprocess": tuned_for(env), "temporal": motion}
 
-    Those are the continuous ones, which the network scales as it learns: random play shows only a
-    corner of their range. With `need_unit` there are none, and `fit_stages` scales all.
+
+def default_preprocess(env: Env, need_unit: bool, progress: bool) -> Any:
+    """A value for `preprocess`, which leaves continuous parts as they are.
+
+    The network scales those as it learns: random play shows only a corner of their range. With
+    `need_unit`, `fit_stages` scales all.
     """
-    unscaled: list[Path] = []
 
-    def chosen(space: Space[Any], fitted: Any, path: Path) -> Any:
+    def chosen(space: Space[Any], fitted: Any) -> Any:
         if parts := children(space):
-            return {key: chosen(parts[key], own, (*path, key)) for key, own in fitted.items()}
+            return {key: chosen(parts[key], own) for key, own in fitted.items()}
         if _is_continuous(space) and not need_unit:
-            unscaled.append(path)
             return None
         return [*fitted, *_shrinking(space, fitted)]
 
-    space = env.observation_space
-    if _is_continuous(space) and not need_unit:
-        return None, [()]
-    fitted = fit_stages(env, seed=TRAINING_SEEDS, progress=progress)
-    return chosen(space, fitted, ()), unscaled
+    if _is_continuous(env.observation_space) and not need_unit:
+        return None
+    return chosen(env.observation_space, fit_stages(env, seed=TRAINING_SEEDS, progress=progress))
 
 
 def _is_continuous(space: Space[Any]) -> bool:
     if not (isinstance(space, Box) and np.issubdtype(space.dtype, np.floating)):
         return False
-    return len(space.shape) < 2 or math.prod(space.shape) <= _LARGEST_TABLE
+    return 0 < math.prod(space.shape) <= (math.inf if len(space.shape) < 2 else _LARGEST_TABLE)
 
 
 def _shrinking(space: Space[Any], fitted: list[Any]) -> list[Stage]:
@@ -58,10 +66,13 @@ def _shrinking(space: Space[Any], fitted: list[Any]) -> list[Stage]:
     return [Subsample([math.ceil(side * scale) for side in sides])] if scale < 1 else []
 
 
-def through_fields(env: GymEnvironment, unscaled: list[Path]) -> Array:
-    """Marks a frame's values in the `unscaled` parts, and those not declared within [0, 1]."""
-    space = env.frame_space
-    marks: Array = (space.low < 0) | (space.high > 1)
-    for path in unscaled:
-        (part_at(env.split(marks), path) if path else marks)[...] = True
+def through_fields(env: GymEnvironment, unscaled: Space[Any] | None = None) -> Array:
+    """Marks a frame's values that are not declared within [0, 1].
+
+    With the space that `default_preprocess` left `unscaled`, it marks its continuous parts too.
+    """
+    marks: Array = (env.frame_space.low < 0) | (env.frame_space.high > 1)
+    for path, part in () if unscaled is None else leaves(unscaled):
+        if _is_continuous(part):
+            (part_at(env.split(marks), path) if path else marks)[...] = True
     return marks

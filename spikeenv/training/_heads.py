@@ -1,8 +1,12 @@
-"""From the network's read-out to actions: a distribution for each kind of action space."""
+"""From the network's readout to actions: a distribution for each kind of action space.
+
+A head takes `size` outputs a decision. It gives the `best` choices `(B, K)`, a `sample` from
+torch's global generator, their log probability `(B,)` with the mean entropy, and the `actions`
+`(B, *space.shape)` that they stand for.
+"""
 
 import math
-from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -15,41 +19,7 @@ from spikeenv._core.spaces import as_box, bounds_of
 _FIRST_LOG_SPREAD = -0.5
 
 
-class Head(torch.nn.Module, ABC):
-    """A distribution over choices `(B, K)`, given the `size` outputs of the network."""
-
-    size: int
-
-    @abstractmethod
-    def best(self, outputs: Tensor) -> Tensor:
-        """The likeliest choices."""
-
-    @abstractmethod
-    def sample(self, outputs: Tensor) -> Tensor:
-        """Choices drawn by torch's global generator."""
-
-    @abstractmethod
-    def log_prob_and_entropy(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        """The log probability `(B,)` of `choices`, and the mean entropy."""
-
-    @abstractmethod
-    def actions(self, choices: Tensor) -> Array:
-        """`choices` as members of the action space, `(B, *space.shape)`."""
-
-
-def head_for(space: Space[Any]) -> Head:
-    """The head that plays in `space`."""
-    if isinstance(space, spaces.Box):
-        return GaussianHead(space)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return CategoricalHead(space)
-    raise TypeError(
-        f"train needs Discrete, MultiDiscrete, MultiBinary or Box actions, got {space}. Give a "
-        "function that wraps the env in gymnasium.wrappers.TransformAction."
-    )
-
-
-class GaussianHead(Head):
+class GaussianHead(torch.nn.Module):
     """Normal choices with a trained spread. -1 and 1 stand for the bounds that the Box has."""
 
     def __init__(self, space: spaces.Box) -> None:
@@ -81,7 +51,7 @@ class GaussianHead(Head):
         return actions
 
 
-class CategoricalHead(Head):
+class CategoricalHead(torch.nn.Module):
     """One softmax for each of the K whole numbers in an action."""
 
     _impossible: Tensor
@@ -114,3 +84,18 @@ class CategoricalHead(Head):
     def actions(self, choices: Tensor) -> Array:
         actions: Array = (choices.numpy(force=True) + self._lowest).reshape(-1, *self._shape)
         return actions
+
+
+Head: TypeAlias = GaussianHead | CategoricalHead
+
+
+def head_for(space: Space[Any]) -> Head:
+    """The head that plays in `space`."""
+    if isinstance(space, spaces.Box):
+        return GaussianHead(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return CategoricalHead(space)
+    raise TypeError(
+        f"train needs Discrete, MultiDiscrete, MultiBinary or Box actions, got {space}. Give a "
+        "function that wraps the env in gymnasium.wrappers.TransformAction."
+    )

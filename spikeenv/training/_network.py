@@ -1,80 +1,85 @@
-"""The reference agent's spiking actor, and the critic that trains it."""
+"""The reference agent's input, its spiking network, and the critic that trains it."""
 
 import itertools
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from spikeenv._core.aliases import Array
+from spikeenv._core.aliases import Array, Info
 from spikeenv.encoders import Encoder
 from spikeenv.nn import GaussianFields, RunningNorm, Spikes
+from spikeenv.preprocess._learned_fields import LearnedFields
 from spikeenv.training._heads import Head
 from spikeenv.training._neurons import SpikingLayer
 
 _FIELDS, _CRITIC_WIDTH = 10, 128
 
 
-class Inputs(torch.nn.Module):
-    """Frames `(B, ...)` to what the encoder sees, which has `size` values a row.
+def input_shape(through_fields: Array) -> tuple[int, ...]:
+    """The shape of what the encoder sees, for frames with these marks."""
+    count = int(through_fields.sum())
+    return (through_fields.size + (_FIELDS - 1) * count,) if count else through_fields.shape
 
-    The elements marked in `through_fields` are z-scored, and each becomes ten receptive fields.
-    These come first. The other elements follow as they are. With no marks, frames keep their shape.
+
+class Inputs(nn.Module):
+    """Frames `(B, ...)` to what the encoder sees, `(B, *shape)`, while that is being learned.
+
+    The values marked in `through_fields` are z-scored, and each becomes ten receptive fields.
+    These come first. The other values follow as they are. With no marks, frames keep their shape.
     """
 
-    _measured: Tensor
-    _direct: Tensor
     usual: Tensor | None
 
     def __init__(self, through_fields: Array, sigma: float, learnable: bool) -> None:
         super().__init__()
-        marks = torch.tensor(through_fields).flatten()
-        self.register_buffer("_measured", marks.nonzero()[:, 0], persistent=False)
-        self.register_buffer("_direct", (~marks).nonzero()[:, 0], persistent=False)
+        self.frame_shape, self.shape = through_fields.shape, input_shape(through_fields)
+        self._marked = torch.from_numpy(np.flatnonzero(through_fields))
+        self.direct = torch.from_numpy(np.flatnonzero(~through_fields))
+        self.learnable = learnable
         self.register_buffer("usual", None)
-        count = len(self._measured)
-        self.learnable, self.direct_size = learnable and bool(count), len(self._direct)
-        self.norm = RunningNorm(count) if count else None
-        self.fields = (
-            GaussianFields(count, _FIELDS, sigma=sigma, learnable=learnable) if count else None
-        )
-        self.frame_size, self.size = len(marks), math.prod(self.shape_for(through_fields))
+        if count := len(self._marked):
+            self.norm = RunningNorm(count)
+            self.fields = GaussianFields(count, _FIELDS, sigma=sigma, learnable=learnable)
 
-    @staticmethod
-    def shape_for(through_fields: Array) -> tuple[int, ...]:
-        """The shape of one row of the output."""
-        if count := int(through_fields.sum()):
-            return (through_fields.size + (_FIELDS - 1) * count,)
-        return through_fields.shape
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return self._joined(frames, self.fields)
-
-    def normalised(self, frames: Tensor) -> Tensor:
-        """The same without the fields, less what is `usual`: the critic's `(B, frame_size)`."""
-        values = self._joined(frames, torch.nn.Identity()).flatten(1)
-        return values if self.usual is None else values - self.usual
-
-    def _joined(self, frames: Tensor, fields: torch.nn.Module | None) -> Tensor:
-        if self.norm is None or fields is None:
+    def forward(self, frames: Tensor, with_fields: bool = True) -> Tensor:
+        if not len(self._marked):
             return frames
         frames = frames.flatten(1)
-        if not self.direct_size:
-            responses: Tensor = fields(self.norm(frames))
-            return responses
-        responses = fields(self.norm(frames[:, self._measured]))
-        return torch.cat([responses, frames[:, self._direct]], 1)
+        z = self.norm(frames[:, self._marked])
+        return torch.cat([self.fields(z) if with_fields else z, frames[:, self.direct]], 1)
+
+    def normalised(self, frames: Tensor) -> Tensor:
+        """The same without the fields, less what is `usual`: the critic's input, flat."""
+        values = self.forward(frames, with_fields=False).flatten(1)
+        return values if self.usual is None else values - self.usual
 
     def update(self, frames: Tensor) -> None:
         """Add `frames` to the statistics of the z-score."""
-        if self.norm is not None:
-            values = frames.flatten(1)[:, self._measured]
-            # A range sensor may give infinity for "out of reach", which the z-score only clips.
-            self.norm.update(values.where(values.isfinite(), self.norm.mean))
+        if len(self._marked):
+            self.norm.update(frames.flatten(1)[:, self._marked])
+
+    def as_stage(self) -> LearnedFields | None:
+        """What this does now, as a stage of an env; None if it does nothing."""
+        if not len(self._marked):
+            return None
+        norm, fields = self.norm, self.fields
+        return LearnedFields(
+            self.frame_shape,
+            tuple(self._marked.tolist()),
+            tuple(norm.mean.tolist()),
+            tuple((norm.var + 1e-8).rsqrt().double().reciprocal().tolist()),
+            norm.clip,
+            tuple(map(tuple, fields.means.tolist())),
+            tuple(map(tuple, (-2 * fields.log_widths).exp().double().rsqrt().tolist())),
+        )
 
 
-class Readout(torch.nn.Linear):
+class Readout(nn.Linear):
     """Spikes `(T, B, N)` to `(B, outputs)`: the mean over time of a linear layer's output."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -82,28 +87,50 @@ class Readout(torch.nn.Linear):
         return super().forward(input.mean(0))
 
 
-class Actor(torch.nn.Module):
-    """`forward(frames, keys)`: `(B, ...)` and `(B,)` to action logits or means, `(B, outputs)`.
+class DenseNetwork(nn.Module):
+    """Spikes `(T, B, ...)` through LIF `layers` of these sizes to a `readout`, `(B, outputs)`."""
 
-    It runs `inputs`, `spikes`, `layers` and `readout` in turn, and `head` makes actions of that.
-    """
-
-    def __init__(self, inputs: Inputs, encoder: Encoder, sizes: Sequence[int], head: Head) -> None:
+    def __init__(self, shape: Sequence[int], outputs: int, sizes: Sequence[int]) -> None:
         super().__init__()
-        self.inputs, self.spikes = inputs, Spikes(encoder, time_first=True)
-        pairs = itertools.pairwise([inputs.size, *sizes])
-        self.layers = torch.nn.ModuleList(itertools.starmap(SpikingLayer, pairs))
-        self.readout, self.head = Readout(sizes[-1], head.size), head
+        pairs = itertools.pairwise([math.prod(shape), *sizes])
+        self.layers = nn.Sequential(*itertools.starmap(SpikingLayer, pairs))
+        self.readout = Readout(sizes[-1], outputs)
         with torch.no_grad():  # so that play begins at random
             self.readout.weight *= 0.1
             self.readout.bias.zero_()
 
-    def forward(self, frames: Tensor, keys: object = None, *, retrace: bool = False) -> Tensor:
-        spikes = self.spikes(self.inputs(frames), keys).flatten(2)
-        for layer in self.layers:
-            spikes = layer(spikes, retrace)
-        outputs: Tensor = self.readout(spikes)
+    def forward(self, spikes: Tensor) -> Tensor:
+        outputs: Tensor = self.readout(self.layers(spikes.flatten(2)))
         return outputs
+
+
+class Actor(nn.Module):
+    """All that is trained to act: `inputs`, their `spikes`, the `network`, and its `head`."""
+
+    def __init__(self, inputs: Inputs, encoder: Encoder, sizes: Sequence[int], head: Head) -> None:
+        super().__init__()
+        self.inputs, self.spikes = inputs, Spikes(encoder, time_first=True)
+        self.network, self.head = DenseNetwork(inputs.shape, head.size, sizes), head
+
+    def forward(self, frames: Tensor, keys: object) -> Tensor:
+        """Frames `(B, ...)` and keys `(B,)` to action logits or means, `(B, outputs)`."""
+        outputs: Tensor = self.network(self.spikes(self.inputs(frames), keys))
+        return outputs
+
+    @torch.no_grad()
+    def act(self, spikes: Any, info: Info, sample: bool = False) -> Any:
+        """The action on one env's spikes, `(1, T, ...)` or `(T, ...)`, or those on a batch's."""
+        shape, is_batch = (self.spikes.encoder.steps, *self.inputs.shape), np.ndim(info["first"])
+        given = tuple(np.shape(spikes))
+        if given not in ([(len(info["first"]), *shape)] if is_batch else [shape, (1, *shape)]):
+            raise ValueError(
+                f"The agent reads spikes of shape {shape} for each env, got {given}. Make the env "
+                "with **agent.env_options, and give the policy what it observes."
+            )
+        trains = torch.as_tensor(spikes).to(self.network.readout.weight).reshape(-1, *shape)
+        outputs = self.network(trains.transpose(0, 1).contiguous())
+        actions = self.head.actions((self.head.sample if sample else self.head.best)(outputs))
+        return actions if is_batch else actions[0]
 
     @torch.no_grad()
     def centre_on(self, frames: Tensor) -> None:
@@ -112,19 +139,26 @@ class Actor(torch.nn.Module):
         A background, or a grid's empty cells, keeps hundreds of inputs firing. Adam would move all
         their weights together, and soon drive each neuron out of its surrogate's reach.
         """
+        frames, direct = frames.clamp(0, 1), len(self.inputs.direct)  # one may be wild
         values = self.inputs.normalised(frames).mean(0)
         spikes = self.spikes(self.inputs(frames), range(len(frames))).flatten(2).mean(1, True)
-        values[: -self.inputs.direct_size] = spikes[..., : -self.inputs.direct_size] = 0
-        self.inputs.usual, self.layers[0].usual_input = values, spikes
+        values[:-direct] = spikes[..., :-direct] = 0
+        self.inputs.usual, self.network.layers[0].usual_input = values, spikes
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Also reads checkpoints with the layers at the top, and snnTorch's constants in them."""
+        kept = {key: value for key, value in state_dict.items() if ".neurons." not in key}
+        moved = {re.sub(r"^(?=layers|readout)", "network.", key): kept[key] for key in kept}
+        return super().load_state_dict(moved, *args, **kwargs)
 
 
-def critic_for(inputs: Inputs) -> torch.nn.Module:
+def critic_for(inputs: Inputs) -> nn.Module:
     """Normalised frames to values `(B,)`. It only helps to train, so it need not spike."""
-    return torch.nn.Sequential(
-        torch.nn.Linear(inputs.frame_size, _CRITIC_WIDTH),
-        torch.nn.ReLU(),
-        torch.nn.Linear(_CRITIC_WIDTH, _CRITIC_WIDTH),
-        torch.nn.ReLU(),
-        torch.nn.Linear(_CRITIC_WIDTH, 1),
-        torch.nn.Flatten(0),
+    return nn.Sequential(
+        nn.Linear(math.prod(inputs.frame_shape), _CRITIC_WIDTH),
+        nn.ReLU(),
+        nn.Linear(_CRITIC_WIDTH, _CRITIC_WIDTH),
+        nn.ReLU(),
+        nn.Linear(_CRITIC_WIDTH, 1),
+        nn.Flatten(0),
     )

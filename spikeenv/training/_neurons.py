@@ -1,9 +1,4 @@
-"""A layer of snnTorch neurons, run over the time steps of one decision.
-
-snnTorch makes every spike that chooses an action. A gradient step needs the same spikes again, and
-there autograd through snnTorch's many small operations is slow, so two kernels retrace
-the neurons instead, bit for bit.
-"""
+"""A layer of leaky integrate-and-fire (LIF) neurons, run over the time steps of one decision."""
 
 from typing import Any
 
@@ -12,12 +7,11 @@ import torch
 from torch import Tensor
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.extras import optional
 from spikeenv._core.jit import kernel
 
 # PopSAN's neurons.
 _CURRENT_DECAY, _MEMBRANE_DECAY, _THRESHOLD = 0.5, 0.75, 0.5
-_SURROGATE_REACH = 0.5
+_REACH = 0.5  # of the surrogate gradient
 
 
 class SpikingLayer(torch.nn.Module):
@@ -25,7 +19,7 @@ class SpikingLayer(torch.nn.Module):
 
         c = 0.5 c + synapses(input[t]);  v = 0.75 v (1 - spike) + c;  spike = v > 0.5
 
-    With `retrace`, the kernels stand in for `neurons`. That is for float32 on the CPU.
+    Backward, a spike has a slope of 1 within 0.5 of the threshold, and a reset passes no gradient.
 
     Attributes:
         usual_input: None, or mean spikes `(T, 1, inputs)`, whose current is taken off as a bias.
@@ -37,37 +31,29 @@ class SpikingLayer(torch.nn.Module):
         super().__init__()
         self.synapses = torch.nn.Linear(inputs, size)
         self.register_buffer("usual_input", None)
-        self.neurons = optional("snntorch").Leaky(
-            _MEMBRANE_DECAY, _THRESHOLD, spike_grad=_fire, reset_mechanism="zero"
-        )
 
-    def forward(self, spikes: Tensor, retrace: bool = False) -> Tensor:
+    def forward(self, spikes: Tensor) -> Tensor:
         inputs = self.synapses(spikes)
         if self.usual_input is not None:
             inputs = inputs - self.usual_input @ self.synapses.weight.T
-        if retrace:
-            retraced: Tensor = _Retraced.apply(inputs)  # type: ignore[no-untyped-call]
-            return retraced
-        current = membrane = torch.zeros_like(inputs[0])
-        trains = []
-        for step in inputs:
-            current = step.add(current, alpha=_CURRENT_DECAY)
-            fired, membrane = self.neurons(current, membrane)
-            trains.append(fired)
-        self.neurons.mem = membrane.detach()  # or it keeps the graph, and deepcopy refuses it
-        return torch.stack(trains)
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        in_kernels = inputs.is_cpu and inputs.dtype is torch.float32 and not is_traced
+        return (_InKernels.apply if in_kernels else _in_torch)(inputs)
 
 
-def _fire(excess: Tensor) -> Tensor:
-    """1 where the membrane is above the threshold, with a surrogate slope of 1 near it."""
-    fired = excess.detach().sign().relu_()  # five times as fast as (excess > 0).float()
-    if not excess.requires_grad:
-        return fired
-    ramp = torch.nn.functional.hardtanh(excess, -_SURROGATE_REACH, _SURROGATE_REACH)
-    return fired + (ramp - ramp.detach())
+def _in_torch(inputs: Tensor) -> Tensor:
+    current = membrane = torch.zeros_like(inputs[0])
+    trains = []
+    for step in inputs:
+        current = step + _CURRENT_DECAY * current
+        membrane = _MEMBRANE_DECAY * membrane + current
+        ramp = torch.nn.functional.hardtanh(membrane - _THRESHOLD, -_REACH, _REACH)
+        trains.append((ramp > 0) + (ramp - ramp.detach()))
+        membrane = membrane * (ramp <= 0)
+    return torch.stack(trains)
 
 
-class _Retraced(torch.autograd.Function):
+class _InKernels(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor) -> Tensor:
         ctx.excess, spikes = _forward(inputs.detach().flatten(1).numpy())
@@ -97,13 +83,13 @@ def _forward(inputs: Array) -> tuple[Array, Array]:
 
 @kernel
 def _backward(excess: Array, gradient: Array) -> Array:
-    """The gradient of the inputs from that of the spikes. As in snnTorch, a reset passes none."""
+    """The gradient of the inputs from that of the spikes."""
     result = np.empty_like(excess)
     current, membrane = np.zeros_like(excess[0]), np.zeros_like(excess[0])
     for t in range(len(excess) - 1, -1, -1):
         above, given, out = excess[t], gradient[t], result[t]
         for i in range(len(above)):
-            near = np.float32(abs(above[i]) < np.float32(_SURROGATE_REACH))
+            near = np.float32(abs(above[i]) < np.float32(_REACH))
             decay = np.float32(0) if above[i] > 0 else np.float32(_MEMBRANE_DECAY)
             membrane[i] = near * given[i] + decay * membrane[i]
             current[i] = out[i] = membrane[i] + np.float32(_CURRENT_DECAY) * current[i]

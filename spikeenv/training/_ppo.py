@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv:1707.06347) of the spiking actor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from spikeenv.training._network import Actor, critic_for
 from spikeenv.training._settings import Settings
 
 _CLIP, _MINIBATCH, _LONGEST_GRADIENT, _LARGEST_REWARD = 0.2, 256, 0.5, 10.0
+_WILD = 100  # times the usual reward
 
 
 class Rollout(NamedTuple):
@@ -30,19 +31,33 @@ class Rollout(NamedTuple):
 
 
 class RewardScale(torch.nn.Module):
-    """Divides rewards by the running spread of the discounted return."""
+    """Divides rewards by the running spread of the discounted return.
+
+    A wild reward counts for that spread as 100 times the `usual` one, which at most doubles in a
+    rollout. So a single one does no harm, and a large one that keeps coming soon counts in full.
+    """
 
     returns: Tensor
+    usual: Tensor
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         super().__init__()
         self._gamma, self.spread = gamma, RunningNorm(1)
         self.register_buffer("returns", torch.zeros(num_envs))
+        self.register_buffer("usual", torch.zeros(()))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Also reads checkpoints that have no `usual`."""
+        return super().load_state_dict({"usual": self.usual, **state_dict}, *args, **kwargs)
 
     def forward(self, rewards: Tensor, was_reset: Tensor) -> Tensor:
         """Take in `rewards`, `(S, B)`, and give them scaled."""
+        common = rewards.abs().quantile(0.99, interpolation="lower")
+        usual = float(self.usual.maximum(common)) or 1 / _WILD
+        self.usual = rewards.abs().max().clamp(usual, 2 * usual)
+        tamed = rewards.clamp(-_WILD * usual, _WILD * usual)
         returns = []
-        for reward, goes_on in zip(rewards, ~was_reset, strict=True):
+        for reward, goes_on in zip(tamed, ~was_reset, strict=True):
             self.returns = self._gamma * goes_on * self.returns + reward
             returns.append(self.returns)
         self.spread.update(torch.stack(returns)[..., None])
@@ -84,7 +99,11 @@ class Learner:
 
     @torch.no_grad()
     def collect(
-        self, envs: BatchedEnvironment, info: Info, steps: int, on_step: Callable[[Info], None]
+        self,
+        envs: BatchedEnvironment,
+        info: Info,
+        steps: int,
+        on_step: Callable[[Info, Tensor], None],
     ) -> tuple[Rollout, Info]:
         """Play on from the observation in `info`. Also returns the info to go on from."""
         head, seen, played = self._actor.head, [info], []
@@ -92,7 +111,7 @@ class Learner:
             outputs = self._actor(torch.from_numpy(info["delta_obs"]), info["spike_key"])
             choices = head.sample(outputs)
             _, rewards, terminated, truncated, info = envs.step(head.actions(choices))
-            on_step(info)
+            on_step(info, rewards)
             seen.append(info)
             played.append((choices, outputs, rewards, terminated, truncated, info["first"]))
         columns = [[info[name] for info in seen] for name in ("delta_obs", "spike_key")]
@@ -101,8 +120,6 @@ class Learner:
 
     def learn(self, rollout: Rollout, share_done: float) -> dict[str, float]:
         """Improve the actor and the critic. Returns figures for a log."""
-        if not rollout.rewards.isfinite().all():
-            raise ValueError("The env gave a reward of NaN or infinity. Mend that in the env.")
         settings = self._settings
         for group in self._optimizer.param_groups:
             group["lr"] = settings.learning_rate * min(1.0, 2 * (1 - share_done))
@@ -144,7 +161,7 @@ class Learner:
         returns: Tensor,
     ) -> Tensor:
         actor = self._actor
-        outputs = actor(frames, keys, retrace=True)
+        outputs = actor(frames, keys)
         log_probs, entropy = actor.head.log_prob_and_entropy(outputs, choices)
         log_ratio = log_probs - old_log_probs
         ratio = log_ratio.exp()

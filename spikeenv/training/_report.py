@@ -6,47 +6,35 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from gymnasium.spaces import Box
 from matplotlib.figure import Figure
 
-from spikeenv._envs.rollout import Moment, play, screen_of
-from spikeenv._spikes.codec import SpikeCodec
-from spikeenv.plot._episode import animate
+from spikeenv import plot
 from spikeenv.training._agent import Agent
+from spikeenv.training._checkpoint_file import replace_with
 from spikeenv.training._run import Run
+from spikeenv.training._stored import SUMMARY
 from spikeenv.training._task import Task
 
-_SUMMARY, _CURVE, _GIF = "summary.json", "curve.png", "play.gif"
+_CURVE, GIF = "curve.png", "play.gif"
 _GIF_STEPS = 150
 
 
-def check_folder(folder: Path | None, resume: bool) -> None:
-    """Refuse, before any work, a folder with no run to resume, or with files that would be lost."""
-    if resume:
-        if folder is None:
-            raise ValueError("resume=True needs the folder of the run to resume.")
-        if not (folder / "checkpoint.pt").exists():
-            raise FileNotFoundError(
-                f"There is no checkpoint.pt in {folder} to resume. Give the run's folder, or leave "
-                "out resume=True (--resume) to begin a run."
+def check_free(folder: Path) -> None:
+    """Refuse, before any work, a folder with files that would be lost."""
+    for name in ("checkpoint.pt", SUMMARY, _CURVE, GIF):
+        if os.path.lexists(folder / name):
+            raise FileExistsError(
+                f"{folder} already holds a {name}. Choose another folder, or if it is from "
+                "an earlier run, give resume=True (--resume)."
             )
-    elif folder is not None:
-        for name in ("checkpoint.pt", _SUMMARY, _CURVE, _GIF):
-            if os.path.lexists(folder / name):
-                raise FileExistsError(
-                    f"{folder} already holds a {name}. Choose another folder, or if it is from "
-                    "an earlier run, give resume=True (--resume)."
-                )
 
 
-def write(folder: Path, agent: Agent, run: Run, arguments: dict[str, Any]) -> None:
-    """Write the curve, and then the summary, which marks the run as finished."""
+def write_summary(folder: Path, agent: Agent, run: Run, arguments: dict[str, Any]) -> None:
+    """Write the curve, and then the summary, which marks the run as evaluated."""
     figure = Figure(figsize=(5, 3), layout="constrained")
     ax = run.learning_curve(baseline=agent.random_scores.mean(), ax=figure.add_subplot())
     ax.set_title(arguments["env"], parse_math=False)
-    figure.savefig(folder / _CURVE, dpi=150)
+    replace_with(folder / _CURVE, lambda file: figure.savefig(file, dpi=150, format="png"))
     summary = {
         **arguments,
         "steps": agent.steps,
@@ -57,35 +45,19 @@ def write(folder: Path, agent: Agent, run: Run, arguments: dict[str, Any]) -> No
         "scores": agent.scores.tolist(),
         "random_scores": agent.random_scores.tolist(),
     }
-    (folder / _SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
-
-
-def stored_figures(folder: Path, steps: int, games: int) -> dict[str, Any] | None:
-    """The fields of an `Agent` that the summary holds, if it is of these steps and games."""
-    try:
-        summary = json.loads((folder / _SUMMARY).read_text())
-    except (FileNotFoundError, json.JSONDecodeError):  # the run was stopped before it was whole
-        return None
-    if (summary["steps"], len(summary["scores"])) != (steps, games):
-        return None
-    scores = {name: np.array(summary[name]) for name in ("scores", "random_scores")}
-    return {name: summary[name] for name in ("steps", "costs", "cpu_seconds")} | scores
+    text = json.dumps(summary, indent=2) + "\n"
+    replace_with(folder / SUMMARY, lambda file: file.write(text.encode()))
 
 
 def write_gif(folder: Path, agent: Agent, task: Task, progress: bool) -> None:
-    """Draw the agent at play, beside what its encoder sees and the spikes that it makes of that."""
-    network, moments = agent.network, []
-    try:
-        with task.rendered() as env:
-            if env is None:
-                return
-            fps = min(env.metadata.get("render_fps") or 15, 50)
-            for info in play(env, _GIF_STEPS, 0, agent.policy):
-                with torch.no_grad():
-                    seen = network.inputs(torch.tensor(info["delta_obs"][None]))[0].numpy()
-                moments.append(Moment(screen_of(env), None, seen, info["spike_key"]))
-    except Exception as error:  # each renderer has its own errors for a missing library or display
-        warnings.warn(f"There is no {_GIF}, since the env did not render: {error}", stacklevel=3)
+    """Draw the agent at play beside its input spikes, unless that is done or cannot be."""
+    if (folder / GIF).exists() or not task.renders:
         return
-    codec = SpikeCodec(Box(0, 1, moments[0].frame.shape), network.spikes.encoder)
-    animate(moments, codec, fps=fps, progress=progress).save(folder / _GIF)
+    try:
+        with task.single(render_mode="rgb_array", **agent.env_options) as env:
+            fps = min(env.metadata.get("render_fps") or 15, 50)
+            gif = plot.episode(env, _GIF_STEPS, policy=agent.policy, fps=fps, progress=progress).gif
+    except Exception as error:  # each renderer has its own errors for a missing library or display
+        warnings.warn(f"There is no {GIF}, since the env did not render: {error}", stacklevel=3)
+        return
+    replace_with(folder / GIF, lambda file: file.write(gif))

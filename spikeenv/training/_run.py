@@ -1,7 +1,7 @@
 """What a training script needs besides its algorithm: progress, checkpoints and a curve."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -15,6 +15,7 @@ from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv._core.progress import progress_bar
 from spikeenv._core.seeding import device_random_states, set_device_random_states
 from spikeenv._envs.batch.environment import BatchedEnvironment
+from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv.plot._frames import axes_or_new
 from spikeenv.training._checkpoint_file import CheckpointFile
 from spikeenv.training._evaluate import require_scores
@@ -28,7 +29,7 @@ class Run:
     Args:
         folder: Where the checkpoint goes. It is made if need be. None if the run never saves.
         envs: The batch that is trained on.
-        total_steps: The length of the progress bar, in steps summed over the rows.
+        total_steps: The length of the progress bar, in steps summed over the envs.
         parts: Networks, optimizers and whatever else has `state_dict` and `load_state_dict`.
         logger: A function of a name, a value and `steps`, such as TensorBoard's
             `SummaryWriter().add_scalar`. It gets each game's "score" and "length", and all that
@@ -36,7 +37,7 @@ class Run:
         progress: Whether to show the bar.
 
     Attributes:
-        steps: The steps counted so far, summed over the rows.
+        steps: The steps counted so far, summed over the envs.
         games: For each finished game, `steps` at its end and its unclipped score.
     """
 
@@ -68,7 +69,6 @@ class Run:
         self.games: list[tuple[int, float]] = []
         self._file = None if folder is None else CheckpointFile(Path(folder).expanduser())
         self._seed = 0
-        self._envs_fault: str | None = None
         self._told_fault: str | None = None
         self._envs = envs
         self._total_steps = whole_number("total_steps", total_steps, minimum=1)
@@ -87,10 +87,10 @@ class Run:
         if self._file is None:
             return self._envs.reset(seed=seed)
         self._file.check_free()
+        self._file.adopt(None)
         observation = self._envs.reset(seed=seed)
         self._seed = max(row or 0 for row in np.ravel(seed).tolist())  # reset also takes a list
-        self._envs_state()
-        self._warn_of_envs()
+        self._warn_of_envs(self._envs_state()[1])
         return observation
 
     def resume(self) -> tuple[torch.Tensor, Info]:
@@ -98,7 +98,7 @@ class Run:
 
         Envs that could not be saved or replayed begin new games, from seeds not used before.
         """
-        saved, path = self._checkpoint.read(), self._checkpoint.path
+        (saved, digest), path = self._checkpoint.read(), self._checkpoint.path
         if saved["parts"].keys() != self._parts.keys():
             raise ValueError(
                 f"{path} holds the parts {list(saved['parts'])}, but this run has "
@@ -111,11 +111,18 @@ class Run:
         self.steps, self.games = saved["steps"], saved["games"]
         torch.set_rng_state(saved["torch_random"])
         set_device_random_states(saved.get("device_random", {}))
-        self._checkpoint.adopt()
+        self._checkpoint.adopt(digest)
         return observation
 
     def _resumed_envs(self, saved: dict[str, Any]) -> tuple[torch.Tensor, Info]:
         fault = "was saved without its envs"
+        if "env_config" in saved:
+            from_checkpoint(saved["env_config"], self._envs._config)  # refuses other envs
+        elif saved["envs"] is None and _has_tuned_input(self._envs):
+            raise ValueError(
+                f"{self._checkpoint.path} is from before preprocess='tuned', which gives these "
+                "envs another input than it had. Add preprocess='auto'."
+            )
         if saved["envs"] is not None:
             try:
                 return self._envs.load_state_dict(saved["envs"])
@@ -159,10 +166,22 @@ class Run:
         """Write the parts, the envs, the scores so far and torch's global generators.
 
         If the envs cannot be saved, as after Ctrl-C in mid-step, it warns and writes the rest.
+        Weights that are not finite are refused.
         """
+        parts = {name: part.state_dict() for name, part in self._parts.items()}
+        for name, part in self._parts.items():
+            weights = part.parameters() if isinstance(part, torch.nn.Module) else ()
+            if any(_nans_in(parts[name])) or any(each.isinf().any() for each in weights):
+                raise ValueError(
+                    f"The part {name!r} holds NaN or infinity after {self.steps:,} steps, so it "
+                    f"is not saved, and {self._checkpoint.path} is left as it was. Look for such "
+                    "an observation or reward, or lower the learning rate."
+                )
+        envs, fault = self._envs_state()
         state = {
-            "parts": {name: part.state_dict() for name, part in self._parts.items()},
-            "envs": self._envs_state(),
+            "parts": parts,
+            "envs": envs,
+            "env_config": to_checkpoint(self._envs._config, None),
             "seed": self._seed,
             "steps": self.steps,
             "games": self.games,
@@ -170,23 +189,21 @@ class Run:
             "device_random": device_random_states(),
         }
         self._checkpoint.write(state)
-        self._warn_of_envs()
+        self._warn_of_envs(fault)  # after the write, since a filter may make it raise
 
-    def _envs_state(self) -> dict[str, Any] | None:
-        self._envs_fault = None
+    def _envs_state(self) -> tuple[dict[str, Any] | None, str | None]:
+        """Their state, or else why there is none."""
         try:
-            return self._envs.state_dict()
+            return self._envs.state_dict(), None
         except Exception as error:  # whatever is wrong with the envs, the weights must not be lost
-            self._envs_fault = str(error)
-            return None
+            return None, str(error)
 
-    def _warn_of_envs(self) -> None:
-        """Warn once of each fault. It comes after the write, since a filter may make it raise."""
-        if self._envs_fault not in (None, self._told_fault):
-            self._told_fault = self._envs_fault
+    def _warn_of_envs(self, fault: str | None) -> None:
+        if fault not in (None, self._told_fault):
+            self._told_fault = fault
             warnings.warn(
                 "This run's checkpoint holds the weights and scores, but not the envs, so a "
-                f"resumed run begins new games. {self._envs_fault}",
+                f"resumed run begins new games. {fault}",
                 stacklevel=3,
             )
 
@@ -206,3 +223,16 @@ class Run:
             ax.axhline(baseline, color="gray", linestyle="--", label="random play")
         ax.legend(loc="best", fontsize="small")
         return ax
+
+
+def _nans_in(state: Any) -> Iterator[bool]:
+    if isinstance(state, Mapping | list | tuple):
+        for item in state.values() if isinstance(state, Mapping) else state:
+            yield from _nans_in(item)
+    elif isinstance(state, torch.Tensor) and state.is_floating_point():
+        yield bool(state.isnan().any())
+
+
+def _has_tuned_input(envs: BatchedEnvironment) -> bool:
+    is_auto = envs._config["rows"][0]["preprocess"] in (["auto"], ["binary"])
+    return envs._frame_options.preprocess == ("tuned",) and not is_auto

@@ -1,32 +1,40 @@
 """What `train` makes of an env and its options: envs to play in, and the network's input."""
 
-import contextlib
+import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium.spaces import Box
+from gymnasium.wrappers import NormalizeObservation
 
+from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._core.arguments import did_you_mean
+from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.warning import warn
 from spikeenv._envs.batch.environment import BatchedEnvironment
-from spikeenv._envs.rollout import play
+from spikeenv._envs.policies import Policy
+from spikeenv._envs.rollout import frames_of, play
+from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
+from spikeenv._frames.options import FrameOptions
 from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._wrappers.base import wrappers_of
 from spikeenv._wrappers.ids import make_env
+from spikeenv._wrappers.stack import tuned_for
 from spikeenv.encoders import Encoder, RegularEncoder
 from spikeenv.nn._spikes import slope_of
-from spikeenv.training._frames import default_preprocess, through_fields
-from spikeenv.training._network import Inputs
+from spikeenv.training._frames import atari_input, default_preprocess, through_fields
+from spikeenv.training._network import Actor, Inputs, input_shape
 from spikeenv.training._settings import TRAINING_SEEDS
+from spikeenv.training._stored import StoredRun, require_same
 
-_TEMPORAL_OPTIONS = ("history_length", "temporal")
-ENV_OPTIONS = ("preprocess", *_TEMPORAL_OPTIONS, "delta", "episode", "clip_rewards", "env_kwargs")
+ENV_OPTIONS = tuple(k for k in FRAME_OPTIONS if k not in ("keep_raw", "on_frame", "render_mode"))
 BATCH_OPTIONS = ("parallel", "timeout", "start_method")
-_MOST_INPUTS = 50_000  # each has a synapse on every neuron of the first layer
+_MOST_INPUTS = 60_000  # each has a synapse on every neuron of the first layer
+_LARGEST_REWARD = 1e15  # the square of a sum of them must fit into float32
 
 
 class Task:
@@ -34,63 +42,85 @@ class Task:
 
     Attributes:
         env_options: Those that make its frames, with `preprocess` filled in.
+        may_hold_code: Whether functions of the user's may make them, which no file can describe.
     """
 
-    def __init__(self, source: Any, options: Mapping[str, Any], progress: bool) -> None:
+    def __init__(
+        self, source: Any, options: Mapping[str, Any], stored: StoredRun | None, progress: bool
+    ) -> None:
         _check_arguments(source, options)
-        self._source = source
+        self.source = source
         self._batch_options = {k: v for k, v in options.items() if k in BATCH_OPTIONS}
-        self.env_options = {k: v for k, v in options.items() if k in ENV_OPTIONS}
-        unscaled: list[tuple[Any, ...]] = []
-        with contextlib.closing(self._bare_env()) as bare:
+        given = {k: v for k, v in options.items() if k in ENV_OPTIONS}
+        is_id = isinstance(source, str)
+        self.may_hold_code = not is_id or "preprocess" in given or "temporal" in given
+        bare = make_env(source, None, given.get("env_kwargs") or {}) if is_id else source()
+        if not isinstance(bare, gymnasium.Env):
+            raise TypeError(f"The function must make one gymnasium.Env, but it gave {bare!r}.")
+        with bare:
+            if stored is None:
+                refuse_moving_statistics(bare)
             self.name = bare.spec.id if bare.spec else type(bare.unwrapped).__name__
-            modes = bare.metadata.get("render_modes", ())
-            self._draws = "rgb_array" in (modes if isinstance(source, str) else [bare.render_mode])
-            if "preprocess" not in options:
-                need_unit = any(options.get(name) is not None for name in _TEMPORAL_OPTIONS)
-                chosen = default_preprocess(bare, need_unit, progress)
-                self.env_options["preprocess"], unscaled = chosen
-        with self._single() as env:
-            self.action_space = env.action_space
+            modes = bare.metadata.get("render_modes", ()) if is_id else [bare.render_mode]
+            self.renders = "rgb_array" in modes
+            self.env_options = given | _input_options(bare, given, stored, progress)
+        with self.single(**self.env_options) as env:
+            self.action_space, marks = env.action_space, through_fields(env)
+            is_unscaled = "preprocess" not in given and not frames_of(env).given_temporal
+            if stored:  # whether preprocess was given then shows in how many values had fields
+                require_same(stored.env_config, frames_of(env).config)
+                means = stored.checkpoint["parts"]["network"].get("inputs.norm.mean", ())
+                is_unscaled = len(means) > marks.sum()
+            unscaled = bare.observation_space if is_unscaled else None
             self._through_fields = through_fields(env, unscaled)
 
-    def _bare_env(self) -> gymnasium.Env[Any, Any]:
-        if isinstance(self._source, str):
-            return make_env(self._source, None, self.env_options.get("env_kwargs") or {})
-        env = self._source()
-        if not isinstance(env, gymnasium.Env):
-            raise TypeError(f"The function must make one gymnasium.Env, but it gave {env!r}.")
-        return env
+    def single(self, **options: Any) -> GymEnvironment:
+        """One new env with these options."""
+        return GymEnvironment(self.source() if callable(self.source) else self.source, **options)
 
-    def _single(self, **options: Any) -> GymEnvironment:
-        if isinstance(self._source, str):
-            return GymEnvironment(self._source, **self.env_options, **options)
-        return GymEnvironment(self._source(), **self.env_options)
+    def batch(self, count: int, **options: Any) -> BatchedEnvironment:
+        """New envs with these options."""
+        return BatchedEnvironment(self.source, count, **options, **self._batch_options)
 
-    def batch(self, rows: int, **options: Any) -> BatchedEnvironment:
-        """New envs that give frames, and leave the spikes to the network."""
-        options |= self.env_options | self._batch_options
-        return BatchedEnvironment(self._source, rows, **options)
+    def play(self, steps: int, policy: Policy | None = None) -> list[Info]:
+        """The info of that many observations, from one seed. With no `policy`, at random."""
+        with self.single(**self.env_options) as env:
+            infos = list(play(env, steps, TRAINING_SEEDS, policy))
+        self.check(np.stack([info["delta_obs"] for info in infos]), np.zeros(0))
+        return infos
 
-    def random_frames(self) -> torch.Tensor:
-        """250 frames from random play, the same at each call."""
-        with self._single() as env:
-            frames = [info["delta_obs"] for info in play(env, 1000, TRAINING_SEEDS)]
-        return torch.from_numpy(np.stack(frames[::4]))
+    def sample_of_play(self) -> list[float] | None:
+        """Numbers that tell one function's env or frames from another's, as names cannot.
 
-    @contextlib.contextmanager
-    def rendered(self) -> Iterator[GymEnvironment | None]:
-        """One env that draws its screen; None if this one cannot."""
-        with (
-            self._single(render_mode="rgb_array")
-            if self._draws
-            else contextlib.nullcontext() as env
-        ):
-            yield env
+        None for an env that plays differently each time.
+        """
+        samples, actions = [], copy.deepcopy(self.action_space)
+        for _ in range(2):
+            actions.seed(0)  # not the env's seed, or actions would follow its draws
+            with seeded_globals(0):
+                infos = self.play(20, lambda _: actions.sample())
+            frames = np.stack([info["delta_obs"].ravel() for info in infos]).clip(-1e9, 1e9)
+            sums = frames @ np.linspace(1, 2, frames.shape[1])
+            samples.append(sums.tolist() + [info.get("raw_reward", 0.0) for info in infos])
+        return samples[0] if samples[0] == samples[1] else None
+
+    def check(self, frames: Array, rewards: Array) -> None:
+        """Refuse a value that cannot be learned from. A z-score clips an infinite one."""
+        bad = np.isnan(frames) | (np.isinf(frames) & ~self._through_fields)
+        if bad.any():
+            what = f"{frames[bad][0]} as value {bad.argmax() % bad[0].size} of an observation"
+        elif (bad := ~(np.abs(rewards) < _LARGEST_REWARD)).any():
+            what = f"a reward of {rewards[bad][0]:g}"
+        else:
+            return
+        raise ValueError(
+            f"{self.name} gave {what}, which an agent cannot learn from. Fix that in the env; a "
+            "run with a folder can then be resumed."
+        )
 
     def inputs_for(self, encoder: Any, fields: str, sigma: float) -> tuple[Inputs, Encoder]:
         """The network's input stage, and `encoder` as an Encoder of that stage's output."""
-        shape = Inputs.shape_for(self._through_fields)
+        shape = input_shape(self._through_fields)
         if (size := math.prod(shape)) > _MOST_INPUTS:
             raise ValueError(
                 f"Frames of shape {self._through_fields.shape} would need {size:,} input neurons, "
@@ -99,19 +129,61 @@ class Task:
             )
         given = RegularEncoder(time=5) if encoder is None else encoder
         encoder = SpikeCodec(Box(0, 1, shape), given).encoder
-        has_slope = slope_of(encoder) is not None
+        has_slope, has_fields = slope_of(encoder) is not None, bool(self._through_fields.any())
         if fields == "learned" and not has_slope:
             raise ValueError(
                 f"Fields cannot be learned through {type(encoder).__name__}, which passes no "
                 "gradient. Let them be 'fixed', or use Regular, Bernoulli, Poisson or Repeat."
             )
-        if fields == "learned" and not self._through_fields.any():
+        if fields == "learned" and not has_fields:
             raise ValueError(
                 "There are no fields to learn: these frames lie in [0, 1], and go straight to the "
                 "encoder. Leave fields out, or for continuous values give preprocess=None."
             )
         _warn_if_faint(encoder, shape)
-        return Inputs(self._through_fields, sigma, has_slope and fields != "fixed"), encoder
+        learnable = has_fields and has_slope and fields != "fixed"
+        return Inputs(self._through_fields, sigma, learnable), encoder
+
+    def options_for(self, actor: Actor) -> dict[str, Any]:
+        """Those of an env that gives `actor` its input spikes."""
+        options = {**self.env_options, "encoder": actor.spikes.encoder}
+        if (fields := actor.inputs.as_stage()) is None:
+            return options
+        parsed = FrameOptions(**self.env_options)
+        if parsed.temporal_stage is None:
+            return options | {"preprocess": [*parsed.preprocess, fields]}
+        stages = getattr(parsed.temporal_stage, "stages", [parsed.temporal_stage])
+        return options | {"history_length": None, "delta": 1, "temporal": [*stages, fields]}
+
+
+def _input_options(
+    env: Env, given: Mapping[str, Any], stored: StoredRun | None, progress: bool
+) -> dict[str, Any]:
+    """`preprocess`, and `temporal` if it has a default. A stored run keeps those that it had."""
+    missing = {"preprocess", "temporal"} - given.keys()
+    if "history_length" in given:
+        missing.discard("temporal")
+    kept = {k: stored.rebuilt(k) for k in missing & stored.arguments.keys()} if stored else {}
+    if "preprocess" in given:
+        # Training's envs have no encoder, and to those "tuned" would mean "auto".
+        return kept | {"preprocess": list(FrameOptions(**given).items(tuned_for(env)))}
+    if kept:
+        return kept
+    if screen := atari_input(env):  # a run that does not say its input had one binary frame
+        return {"preprocess": "binary"} if stored else {name: screen[name] for name in missing}
+    need_unit = FrameOptions(**given).temporal_stage is not None
+    return {"preprocess": default_preprocess(env, need_unit, progress)}
+
+
+def refuse_moving_statistics(env: Env) -> None:
+    """Refuse an env whose observations would mean something else in each new copy of it."""
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, NormalizeObservation) and wrapper.update_running_mean:
+            raise ValueError(
+                "NormalizeObservation starts its statistics anew in each env, so the agent would "
+                "be scored and played on other inputs than it learned from. Make the env without "
+                "it: train z-scores observations itself, and keeps the statistics with the agent."
+            )
 
 
 def _check_arguments(source: object, options: Mapping[str, Any]) -> None:

@@ -3,27 +3,29 @@
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from spikeenv._core.aliases import Info
 from spikeenv._core.arguments import flag, one_of, whole_number
-from spikeenv._core.describe import describe, differences
+from spikeenv._core.describe import describe
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.threads import one_torch_thread
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv.training import _report
-from spikeenv.training._agent import Agent, assess
+from spikeenv.training._agent import Agent
+from spikeenv.training._evaluate import assess
 from spikeenv.training._heads import head_for
 from spikeenv.training._network import Actor
 from spikeenv.training._ppo import Learner
 from spikeenv.training._run import Run
 from spikeenv.training._settings import ROLLOUT_STEPS, TRAINING_SEEDS, settings_for
-from spikeenv.training._task import Task
+from spikeenv.training._stored import StoredRun, require_same
+from spikeenv.training._task import ENV_OPTIONS, Task
 
 
 def train(
@@ -49,7 +51,8 @@ def train(
         steps: Env steps to train for, summed over the 16 or 32 envs and rounded up to a multiple.
         seed: Decides the whole run. Torch's global generator is left as it was.
         folder: Gets `checkpoint.pt`, `summary.json`, `curve.png` and `play.gif`. None for no files.
-        resume: Go on from the folder's checkpoint. A finished run is only loaded.
+        resume: Go on from the folder's checkpoint. A finished run is only loaded. It keeps its
+            `preprocess` and `temporal`, if you leave those out.
         fields: Whether the receptive fields of continuous values are "learned" or "fixed". "auto"
             learns them if the encoder passes a gradient.
         games: The games of the evaluation, from the env seeds 0, 1, 2, ...
@@ -61,44 +64,81 @@ def train(
     """
     steps, seed = whole_number("steps", steps), whole_number("seed", seed)
     games, resume = whole_number("games", games, 1), flag("resume", resume)
-    progress, gif = flag("progress", progress), flag("gif", gif)
+    bars, gif = flag("progress", progress), flag("gif", gif)
     fields = one_of("fields", fields, ("auto", "learned", "fixed"))
     path = None if folder is None else Path(folder).expanduser()
-    _report.check_folder(path, resume)
+    stored = StoredRun(path) if resume else None
+    if path and not resume:
+        _report.check_free(path)
     began = time.process_time()
     with one_torch_thread(), seeded_globals(seed), torch.enable_grad():
-        task = Task(env, options, progress)
+        task = Task(env, options, stored, bars)
         settings, head = settings_for(task.action_space), head_for(task.action_space)
         inputs, encoder = task.inputs_for(encoder, fields, settings.field_sigma)
+        arguments = {"seed": seed, "encoder": encoder, "learned_fields": inputs.learnable}
+        notes = _Notes(began, task, describe(arguments), stored)
         torch.default_generator.manual_seed(seed)
-        network = Actor(inputs, encoder, settings.layers, head)
-        if inputs.direct_size:
-            network.centre_on(task.random_frames())
-        learner = Learner(network, settings)
-        notes = _Notes(began, seed=seed, encoder=encoder, learned_fields=inputs.learnable)
-        with task.batch(settings.num_envs) as envs:
-            total = max(1, math.ceil(steps / envs.num_envs) * envs.num_envs)
-            parts = {"notes": notes, **learner.parts}
-            run = Run(path, envs, total_steps=total, parts=parts, logger=logger, progress=progress)
-            _, info = run.resume() if resume else run.start(TRAINING_SEEDS + seed * envs.num_envs)
-            if run.steps < steps or not resume:
-                _learn(learner, envs, info, run, steps, saves=path is not None)
-        agent_with = partial(Agent, network, task.env_options, games=run.games)
-        if path and (figures := _report.stored_figures(path, run.steps, games)):
-            return agent_with(**figures)
-        with task.batch(games, autoreset="hold") as envs:
-            figures = assess(network, envs)
-        agent = agent_with(**figures, steps=run.steps, cpu_seconds=notes.cpu_seconds)
-        is_only_loaded = resume and not steps
-        if path and not is_only_loaded:
-            _report.write(path, agent, run, {"env": task.name, **notes.arguments})
+        actor = Actor(inputs, encoder, settings.layers, head)
+        if len(inputs.direct):  # a stored run needs only the buffers that this makes
+            seen = [info["delta_obs"] for info in task.play(1 if stored else 1000)[::4]]
+            actor.centre_on(torch.from_numpy(np.stack(seen)))
+        if stored and not steps:
+            actor.load_state_dict(stored.checkpoint["parts"]["network"])
+            run, steps, curve = None, stored.checkpoint["steps"], stored.checkpoint["games"]
+        else:
+            task.single(**task.options_for(actor)).close()  # what it refuses, it refuses now
+            learner = Learner(actor, settings)
+            with task.batch(settings.num_envs, **task.env_options) as envs:
+                total = max(1, math.ceil(steps / envs.num_envs) * envs.num_envs)
+                parts = {"notes": notes, **learner.parts}
+                run = Run(path, envs, total_steps=total, parts=parts, logger=logger, progress=bars)
+                first_seed = TRAINING_SEEDS + seed * envs.num_envs
+                _, info = run.resume() if resume else run.start(first_seed)
+                if run.steps < steps or not resume:
+                    _learn(learner, task, envs, info, run, steps, saves=path is not None)
+            steps, curve = run.steps, run.games
+        env_options = task.options_for(actor)
+        figures = kept = stored.figures(steps, games) if stored else None
+        if figures is None:
+            with task.batch(games, **env_options) as envs:
+                figures = assess(envs, actor.act, actor.network)
+            figures["cpu_seconds"] = notes.cpu_seconds
+        agent = Agent(task, actor, actor.network, env_options, curve, steps=steps, **figures)
+        if path and run:
+            if stored and stored.summary.get("steps") != steps:  # it shows an earlier agent
+                (path / _report.GIF).unlink(missing_ok=True)
+            if not kept:
+                _report.write_summary(path, agent, run, {"env": task.name, **notes.arguments})
             if gif:
-                _report.write_gif(path, agent, task, progress)
+                _report.write_gif(path, agent, task, bars)
     return agent
+
+
+def load(
+    folder: str | PathLike[str], env: str | Callable[[], Any] | None = None, **given: Any
+) -> Agent:
+    """The agent that `train` left in `folder`. It writes nothing.
+
+    A folder holds no code. So give `env` again if it was a function, and likewise an `encoder`,
+    `preprocess` or `temporal` that was your own.
+    """
+    stored = StoredRun(Path(folder).expanduser())
+    if (env := env or stored.arguments["env"]) is None:
+        raise ValueError(f"{folder} cannot store its env. Give that again: load(folder, env).")
+    names = {"encoder", "seed", *ENV_OPTIONS} & stored.arguments.keys()
+    names -= {*given, "preprocess", "temporal", *(["env_kwargs"] if callable(env) else [])}
+    arguments = {
+        "fields": "learned" if stored.arguments["learned_fields"] else "fixed",
+        "games": len(stored.summary.get("scores", ())) or 20,
+        "progress": False,
+    }
+    arguments |= {name: stored.rebuilt(name) for name in names} | given
+    return train(env, steps=0, folder=folder, resume=True, **arguments)
 
 
 def _learn(
     learner: Learner,
+    task: Task,
     envs: BatchedEnvironment,
     info: Info,
     run: Run,
@@ -106,6 +146,12 @@ def _learn(
     saves: bool,
 ) -> None:
     """Checkpoints fall between rollouts, where nothing is in flight, so a resumed run is exact."""
+
+    def on_step(info: Info, rewards: torch.Tensor) -> None:
+        task.check(info["delta_obs"], rewards.numpy())
+        run.count(info)
+
+    task.check(info["delta_obs"], np.zeros(0))
     next_save = -math.inf
     while True:
         if saves and (run.steps >= steps or time.monotonic() >= next_save):
@@ -115,7 +161,7 @@ def _learn(
         if run.steps >= steps:
             return
         share_done, left = run.steps / steps, math.ceil((steps - run.steps) / envs.num_envs)
-        rollout, info = learner.collect(envs, info, min(ROLLOUT_STEPS, left), run.count)
+        rollout, info = learner.collect(envs, info, min(ROLLOUT_STEPS, left), on_step)
         run.log(**learner.learn(rollout, share_done))
 
 
@@ -127,21 +173,33 @@ def _pause_after(save_seconds: float) -> float:
 class _Notes:
     """The part of a checkpoint that says how its run was made, and how long that has taken."""
 
-    def __init__(self, began: float, **arguments: Any) -> None:
-        self.arguments: dict[str, Any] = describe(arguments)
-        self._began = began
+    def __init__(
+        self, began: float, task: Task, arguments: dict[str, Any], stored: StoredRun | None
+    ) -> None:
+        """Refuses a `stored` run that was made otherwise."""
+        self.arguments, self._began, self._sample = arguments, began, task.sample_of_play()
+        env = task.source if isinstance(task.source, str) else None
+        self._given = describe({"env": env, "env_kwargs": task.env_options.get("env_kwargs")})
+        if stored is None:
+            return
+        self._began -= stored.notes["cpu_seconds"]
+        require_same(stored.notes["arguments"], arguments)
+        # Where names say all, the run still opens after an update has changed the env's physics.
+        in_doubt = task.may_hold_code or not stored.arguments["env"]
+        then, now = stored.notes.get("sample"), self._sample
+        if in_doubt and then and now and not np.allclose(then, now, rtol=1e-4, atol=1e-6):
+            raise ValueError(
+                "The run in this folder had another env or preprocess: the same play gave other "
+                "frames or rewards. Give the same ones, or choose another folder."
+            )
 
     @property
     def cpu_seconds(self) -> float:
         return time.process_time() - self._began
 
     def state_dict(self) -> dict[str, Any]:
-        return {"arguments": self.arguments, "cpu_seconds": self.cpu_seconds}
+        made = {"arguments": self.arguments, "given": self._given, "sample": self._sample}
+        return made | {"cpu_seconds": self.cpu_seconds}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if found := list(differences(state["arguments"], self.arguments)):
-            raise ValueError(
-                f"The run in this folder had other arguments: {'; '.join(found[:3])}. Give the "
-                "same ones, or choose another folder."
-            )
-        self._began -= state["cpu_seconds"]
+        """The constructor has read it."""

@@ -1,7 +1,5 @@
 """The reference agent's neurons, distributions and advantages, against outside references."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -11,10 +9,8 @@ from torch.distributions import Categorical, Normal
 from spikeenv._core.seeding import seeded_globals
 from spikeenv.training._heads import head_for
 from spikeenv.training._neurons import SpikingLayer
-from spikeenv.training._ppo import advantages_of
+from spikeenv.training._ppo import RewardScale, advantages_of
 from spikeenv.training._settings import settings_for
-
-pytest.importorskip("snntorch")
 
 
 @pytest.fixture(autouse=True)
@@ -23,15 +19,55 @@ def seeded():
         yield
 
 
-def test_the_kernels_retrace_snntorchs_spikes_and_gradients():
-    layer, x = SpikingLayer(30, 64), (3 * torch.rand(8, 99, 30)).requires_grad_()
-    gradient, leaves = torch.randn(8, 99, 64), [x, *layer.parameters()]
-    by_snntorch, retraced = layer(x), layer(x, retrace=True)
-    assert retraced.equal(by_snntorch)
-    assert 0.1 < retraced.mean() < 0.9
-    expected = torch.autograd.grad(by_snntorch, leaves, gradient)
-    torch.testing.assert_close(torch.autograd.grad(retraced, leaves, gradient), expected)
-    assert copy.deepcopy(layer)(x).equal(by_snntorch)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernels", "torch loop"])
+def test_the_layer_has_snntorchs_spikes_and_gradients(dtype):
+    def box(excess):
+        ramp = excess.clamp(-0.5, 0.5)
+        return (excess > 0) + (ramp - ramp.detach())
+
+    snntorch = pytest.importorskip("snntorch")
+    neurons = snntorch.Leaky(0.75, 0.5, spike_grad=box, reset_mechanism="zero").to(dtype)
+    layer, x = SpikingLayer(30, 64).to(dtype), 3 * torch.rand(8, 99, 30, dtype=dtype)
+    gradient, leaves = torch.randn(8, 99, 64), [x.requires_grad_(), *layer.parameters()]
+    current = membrane = torch.zeros(99, 64, dtype=dtype)
+    trains = []
+    for step in layer.synapses(x):
+        current = 0.5 * current + step
+        fired, membrane = neurons(current, membrane)
+        trains.append(fired)
+    ours, theirs = layer(x), torch.stack(trains).to(dtype)
+    assert ours.equal(theirs) and 0.1 < ours.mean() < 0.9
+    expected = torch.autograd.grad(theirs, leaves, gradient)
+    found = torch.autograd.grad(ours, leaves, gradient)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_an_exported_layer_computes_its_spikes():
+    layer, (example, other) = SpikingLayer(5, 9), 3 * torch.rand(2, 4, 3, 5)
+    assert torch.export.export(layer, (example,)).module()(other).equal(layer(other))
+    assert not layer(other).equal(layer(example))
+
+
+def scaled_rewards(rewards):
+    """The last of these rollouts `(N, S, B)` as it is learned from, with games of 20 steps."""
+    scale, was_reset = RewardScale(16, 0.995), (torch.arange(64) % 20 == 0)[:, None].expand(64, 16)
+    return [scale(rollout, was_reset) for rollout in rewards][-1]
+
+
+@pytest.mark.parametrize("size", [1e-4, 1, 1e4])
+@pytest.mark.parametrize("rollout", [0, 5])
+def test_one_wild_reward_leaves_the_scale_of_the_others(size, rollout):
+    rewards = size * torch.randint(2, (10, 64, 16)).float()
+    usual = scaled_rewards(rewards)
+    rewards[rollout, 3, 3] = -1e9 * size
+    assert 0.5 < scaled_rewards(rewards).max() / usual.max() <= 1
+
+
+def test_a_large_reward_that_keeps_coming_counts_in_full():
+    rewards = torch.full((60, 64, 16), -0.1)
+    rewards[:, 19, :8] = 100  # at the end of 8 games, in 1,024 steps
+    spread = (100**2 * 8 / 1024) ** 0.5
+    assert scaled_rewards(rewards).min() == pytest.approx(-0.1 / spread, rel=0.1)
 
 
 def test_a_neuron_reads_the_timing_of_its_input():
@@ -97,3 +133,8 @@ def test_actions_are_legal_and_reach_their_bounds(space):
     assert (actions.min(0) < actions.max(0)).all()
     if isinstance(space, spaces.Box) and space.is_bounded():
         assert np.array_equal([actions.min(0), actions.max(0)], [space.low, space.high])
+
+
+def test_actions_bounded_on_one_side_start_inside_their_range():
+    low, high = np.float32([10, -np.inf, -np.inf]), np.float32([np.inf, -5, np.inf])
+    assert head_for(spaces.Box(low, high)).actions(torch.zeros(1, 3)).tolist() == [[11, -6, 0]]

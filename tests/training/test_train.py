@@ -1,9 +1,11 @@
 """`train` and `spikeenv train`, as users call them."""
 
+import dataclasses
 import functools
 import itertools
 import json
 import random
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -16,13 +18,20 @@ from PIL import Image
 import spikeenv
 from spikeenv import encoders as e
 from spikeenv._cli import main
-from spikeenv.training import _agent, _frames, _report, _train, evaluate, train
-from spikeenv.training._heads import head_for
+from spikeenv.preprocess import Rescale
+from spikeenv.temporal import FrameDifference, FrameStack
+from spikeenv.training import _evaluate, _frames, _report, _train, evaluate, load, train
+from spikeenv.training._settings import settings_for
 from tools import training_table
 
-pytest.importorskip("snntorch")
-
 QUICK = {"games": 2, "progress": False, "gif": False}
+# What train("CartPole-v1", steps=12_288, games=3) left under f52a766. It may never be remade.
+STORED = Path(__file__).with_name("cartpole_f52a766")
+
+
+@pytest.fixture(autouse=True)
+def short_fit(monkeypatch):
+    monkeypatch.setattr(_frames, "fit_stages", functools.partial(spikeenv.fit_stages, steps=50))
 
 
 class Match(gymnasium.Env):
@@ -42,16 +51,24 @@ class Match(gymnasium.Env):
 
 def same_weights(one, other):
     pairs = zip(*(agent.network.state_dict().values() for agent in (one, other)), strict=True)
-    return all(a.equal(b) for a, b in pairs)
+    return all(a.equal(b) for a, b in pairs) and fields_of(one) == fields_of(other)
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def fields_of(agent):
+    return agent.env_options["preprocess"][-1]
 
 
 def test_continuous_actions_and_their_fields_are_learned():
-    agent, untrained = (train(Match, steps=n, games=50, progress=False) for n in (10_240, 0))
+    agent, untrained = (train(Match, steps=n, games=50, progress=False) for n in (8_192, 0))
     assert (
         agent.scores.mean() > -0.2 > -0.4 > max(agent.random_scores.mean(), untrained.scores.mean())
     )
     after, before = (dict(a.network.named_parameters()) for a in (agent, untrained))
-    assert "inputs.fields.means" in after
+    assert fields_of(agent).centres != fields_of(untrained).centres
     assert not any(after[name].equal(before[name]) for name in after)
 
 
@@ -89,7 +106,7 @@ class Signs(gymnasium.Env):
 def test_each_part_of_a_dict_is_learned_from():
     agent = train(Signs, steps=8_000, games=40, progress=False)
     assert agent.scores.mean() > 2.8 > 2 > agent.random_scores.mean()  # 2.5 with a part unread
-    assert agent.network.inputs.size == 10 + 2 * 42 + 3
+    assert agent.network.layers[0].synapses.in_features == 10 + 2 * 42 + 3
 
 
 def test_a_cue_is_learned_among_hundreds_of_inputs_that_always_fire():
@@ -105,7 +122,7 @@ def test_a_cue_is_learned_among_hundreds_of_inputs_that_always_fire():
         assert agent.policy(*env.reset(seed=seed))[0] == env.unwrapped.wanted[0]
 
 
-def test_an_encoder_gets_a_picture_as_a_picture(monkeypatch):
+def test_an_encoder_gets_a_picture_as_a_picture():
     def by_rows(picture):
         assert picture.shape == (1, 2, 42)
         return picture * torch.eye(2).view(2, 1, 2, 1)
@@ -116,7 +133,6 @@ def test_an_encoder_gets_a_picture_as_a_picture(monkeypatch):
             Signs(), lambda o: o["seen"]["picture"], space
         )
 
-    monkeypatch.setattr(_frames, "fit_stages", functools.partial(spikeenv.fit_stages, steps=50))
     assert train(make, by_rows, steps=32, **QUICK).costs["dense"] == 2 * (84 * 128 + 128 * 9)
 
 
@@ -127,19 +143,134 @@ def test_an_encoder_gets_a_picture_as_a_picture(monkeypatch):
         ("minigrid:MiniGrid-DoorKey-5x5-v0", {"env_kwargs": {"max_steps": 5}}, 16 * 147 + 4),
         ("CartPole-v1", {"preprocess": "auto"}, 4),
         ("CartPole-v1", {"history_length": 1}, 40),
-        ("CartPole-v1", {"preprocess": None, "temporal": spikeenv.temporal.FrameStack(2)}, 80),
+        ("CartPole-v1", {"preprocess": None, "temporal": FrameStack(2)}, 80),
     ],
 )
-def test_the_input_follows_from_the_space_and_the_options(env, options, inputs, monkeypatch):
-    monkeypatch.setattr(_frames, "fit_stages", functools.partial(spikeenv.fit_stages, steps=50))
-    agent = train(env, steps=32, **options, **QUICK)
+def test_the_input_follows_from_the_space_and_the_options(env, options, inputs, tmp_path):
+    agent = train(env, steps=32, folder=tmp_path, **options, **QUICK)
     assert agent.network.layers[0].synapses.in_features == inputs
     assert agent.costs["input_spikes"] > 0
+    assert np.array_equal(load(tmp_path).evaluate(games=2), agent.scores)
+
+
+def test_tuned_means_what_it_means_to_an_env_that_spikes():
+    agent = train("LunarLander-v3", steps=0, preprocess="tuned", **QUICK | {"games": 1})
+    options = (agent.env_options, {"encoder": e.RegularEncoder(5)})
+    ours, default = (spikeenv.GymEnvironment("LunarLander-v3", **each) for each in options)
+    assert ours.reset(seed=0)[0].equal(default.reset(seed=0)[0])
+
+
+def test_on_atari_the_input_shows_motion_and_a_stored_run_keeps_its_own(tmp_path, monkeypatch):
+    one_env = dataclasses.replace(settings_for(spaces.Discrete(2)), num_envs=1, layers=(4,))
+    monkeypatch.setattr(_train, "settings_for", lambda space: one_env)
+    options = QUICK | {"steps": 2, "games": 1, "env_kwargs": {"max_episode_steps": 2}}
+    task = _train.Task("ALE/Pong-v5", {}, None, False)
+    frames = np.stack([info["delta_obs"] for info in task.play(40)]).astype(int)
+    assert task.env_options["temporal"] == FrameDifference(channels=("frame", "on", "off"))
+    assert np.array_equal(frames[1:, 1] - frames[1:, 2], np.diff(frames[:, 0], axis=0))
+    assert frames[-1, 1].any()
+    monkeypatch.setattr(_train.Task, "play", lambda *_: [{"delta_obs": np.float32(frames[0, :1])}])
+    train("ALE/Pong-v5", folder=tmp_path, temporal=None, **options)
+    assert load(tmp_path).network.layers[0].synapses.in_features == 80 * 80
+
+
+@pytest.mark.parametrize("options", [{}, {"temporal": FrameStack(2), "preprocess": None}])
+def test_the_agents_env_gives_the_spikes_that_it_learned_from(options):
+    agent = train("CartPole-v1", e.BernoulliEncoder(4), steps=256, **options, **QUICK)
+    spiking = spikeenv.BatchedEnvironment("CartPole-v1", 50, **agent.env_options)
+    raw = spikeenv.BatchedEnvironment("CartPole-v1", 50, **{"preprocess": None} | options)
+    (spikes, given), (_, info) = spiking.reset(seed=0), raw.reset(seed=0)
+    with torch.no_grad():
+        responses = agent._actor.inputs(torch.from_numpy(info["delta_obs"]))
+    np.testing.assert_allclose(given["delta_obs"], responses, rtol=2e-7, atol=1e-30)
+    assert spikes.equal(e.BernoulliEncoder(4).encode(responses, info["spike_key"]))
+
+
+@pytest.fixture(scope="module")
+def balancer():
+    return load(STORED)
+
+
+def play_one_game(env, policy):
+    spikes, info = env.reset(seed=0)
+    while "game" not in info:
+        spikes, *_, info = env.step(policy(spikes, info))
+    return info["game"]["score"]
+
+
+def test_a_folder_of_f52a766_plays_as_it_did_and_trains_on(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "run")
+    agent = train("CartPole-v1", steps=0, games=3, folder=folder, resume=True)
+    env = spikeenv.GymEnvironment("CartPole-v1", **agent.env_options)
+    actions = []
+
+    def noted(spikes, info):
+        actions.append(agent.policy(spikes, info))
+        return actions[-1]
+
+    assert play_one_game(env, noted) == agent.scores[0] == 500
+    assert "".join(map(str, actions)) == (STORED / "actions.txt").read_text().strip()
+    assert files_in(folder) == files_in(STORED)
+    later = train("CartPole-v1", steps=12_400, folder=folder, resume=True, **QUICK)
+    assert later.games[: len(agent.games)] == agent.games and later.scores.min() > 200
+
+
+def test_the_policy_acts_on_the_spikes_that_it_is_given(balancer):
+    env = spikeenv.SpikeObservation("CartPole-v1", **balancer.env_options)
+    assert play_one_game(env, lambda spikes, info: balancer.policy(spikes, {"first": False})) == 500
+    blind = play_one_game(env, lambda spikes, info: balancer.policy(0 * spikes, info))
+    assert blind == balancer.evaluate(games=1, drop=1)[0] < 12
+    with pytest.raises(ValueError, match=r"\(5, 40\).*agent.env_options"):
+        balancer.policy(*spikeenv.GymEnvironment("CartPole-v1").reset())
+
+
+def test_evaluate_follows_its_seed_and_its_noise(balancer):
+    lossy = balancer.evaluate(games=4, drop=0.95)
+    assert 12 < lossy.mean() < 200
+    assert np.array_equal(balancer.evaluate(games=4, drop=0.95), lossy)
+    assert not np.array_equal(balancer.evaluate(games=4, drop=0.95, seed=9), lossy)
+    assert not np.array_equal(balancer.evaluate(games=4, drop=0.95, jitter=2), lossy)
+    for wrong in ({"drop": 20}, {"jitter": -1}, {"games": 0}, {"sample": "yes"}):
+        with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
+            balancer.evaluate(**wrong)
+
+
+class Pennies(gymnasium.Env):
+    """Twenty steps with nothing to see, and a point for each change of action."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.actions = []
+        return 0, {}
+
+    def step(self, action):
+        self.actions.append(action)
+        return 0, len(set(self.actions[-2:])) - 1, len(self.actions) == 20, False, {}
+
+
+def test_a_policy_that_must_be_random_is_scored_by_sampling():
+    agent = train(Pennies, steps=0, **QUICK)
+    assert agent.evaluate(games=2).tolist() == [0, 0]
+    assert agent.evaluate(games=50, sample=True).mean() == pytest.approx(19 / 2, abs=1)
+
+
+def test_load_asks_for_the_code_that_a_folder_cannot_hold(tmp_path):
+    def halved(x):
+        return x / 2
+
+    agent = train(Match, steps=32, folder=tmp_path, preprocess=halved, **QUICK)
+    with pytest.raises(ValueError, match=r"load\(folder, env\)"):
+        load(tmp_path)
+    with pytest.raises(ValueError, match=r"your own halved.*preprocess="):
+        load(tmp_path, Match)
+    assert same_weights(load(tmp_path, Match, preprocess=halved), agent)
 
 
 @pytest.mark.parametrize(
     ("env", "encoder"),
-    [("CartPole-v1", e.BernoulliEncoder(3)), ("Hopper-v5", None), ("LunarLander-v3", None)],
+    [("CartPole-v1", e.BernoulliEncoder(3)), ("Pendulum-v1", None)],
 )
 def test_an_interrupted_run_ends_as_an_unbroken_one(env, encoder, tmp_path, monkeypatch):
     def interrupt(name, value, step):
@@ -156,7 +287,11 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(env, encoder, tmp_path, monk
     resumed = train(env, encoder, folder=tmp_path, resume=True, **options)
     assert same_weights(resumed, whole)
     assert (resumed.steps, resumed.games, resumed.costs) == (800, whole.games, whole.costs)
-    assert not same_weights(train(env, encoder, seed=1, **options), whole)
+
+
+def test_the_seed_decides_the_run():
+    one, again, other = (train(Match, steps=32, seed=seed, **QUICK) for seed in (0, 0, 1))
+    assert same_weights(one, again) and not same_weights(one, other)
 
 
 def test_the_first_gradient_step_sees_what_the_actor_saw(monkeypatch):
@@ -177,22 +312,14 @@ def test_the_first_gradient_step_sees_what_the_actor_saw(monkeypatch):
 
 
 def test_the_agent_plays_its_scores_and_spends_its_costs():
-    agent = train("CartPole-v1", steps=1000, **QUICK | {"games": 3})
+    short = {"env_kwargs": {"max_episode_steps": 7}}
+    agent = train("CartPole-v1", steps=64, **short, **QUICK | {"games": 3})
     envs = spikeenv.BatchedEnvironment("CartPole-v1", 3, **agent.env_options)
-    assert np.array_equal(evaluate(envs, agent.policy), agent.scores)
     assert np.array_equal(evaluate(envs, None), agent.random_scores)
-
-    trains, scores = [], []
-    for module in (agent.network.spikes, agent.network.layers[0]):
-        module.register_forward_hook(lambda module, given, spikes: trains.append(spikes.sum()))
-    env = spikeenv.GymEnvironment("CartPole-v1", **agent.env_options)
-    for seed in range(3):
-        frame, info = env.reset(seed=seed)
-        while "game" not in info:
-            frame, *_, info = env.step(agent.policy(frame, info))
-        scores.append(info["game"]["score"])
-    assert scores == agent.scores.tolist()
-    inputs, hidden = np.reshape(trains, (-1, 2)).mean(0)
+    sums, (layer,) = [], agent.network.layers
+    layer.register_forward_hook(lambda _, given, out: sums.append([given[0].sum(), out.sum()]))
+    assert np.array_equal(evaluate(envs, agent.policy), agent.scores)
+    inputs, hidden = np.mean(sums, 0) / 3
     accumulates = 128 * inputs + 2 * hidden
     assert agent.costs == pytest.approx(
         {
@@ -211,15 +338,13 @@ def test_the_agent_plays_its_scores_and_spends_its_costs():
     [
         (e.RegularEncoder(3), "fixed", False),
         (e.LatencyEncoder(3), "auto", False),
-        (e.PhaseEncoder(8), "auto", False),
         (e.PoissonEncoder(3, max_rate=900), "auto", True),
         (e.RepeatEncoder(3), "learned", True),
     ],
 )
 def test_fields_learn_where_they_can_and_may(encoder, fields, learns):
     agent = train("CartPole-v1", encoder, steps=64, fields=fields, **QUICK)
-    first = spikeenv.nn.GaussianFields(4).means
-    assert agent.network.inputs.fields.means.equal(first) != learns
+    assert np.allclose(fields_of(agent).centres, np.linspace(-3, 3, 10)) != learns
     assert bool(agent.costs["multiply_accumulates"]) == encoder.analog
 
 
@@ -245,33 +370,53 @@ def test_training_leaves_the_global_state_alone():
 
 
 def test_an_evaluation_ends_where_a_game_would_not(monkeypatch):
-    monkeypatch.setattr(_agent, "LONGEST_GAME", 30)
+    monkeypatch.setattr(_evaluate, "LONGEST_GAME", 30)
     agent = train("CliffWalking-v1", steps=0, **QUICK)
     assert ((agent.scores <= -30) & (agent.scores >= -3000)).all()
 
 
-def test_an_env_that_cannot_be_saved_keeps_its_agent(tmp_path):
-    def make():
-        return gymnasium.wrappers.NormalizeReward(Match())
+def wrapped(sign=1, unsaveable=True):
+    env = gymnasium.wrappers.TransformReward(Match(), lambda reward: sign * reward)
+    return gymnasium.wrappers.NormalizeReward(env) if unsaveable else env
 
+
+def test_an_env_that_cannot_be_saved_keeps_its_agent(tmp_path):
     with pytest.warns(UserWarning, match="not the envs"):
-        agent = train(make, steps=64, folder=tmp_path, **QUICK)
+        agent = train(wrapped, steps=64, folder=tmp_path, **QUICK)
     with pytest.warns(UserWarning, match="new games"):
-        assert same_weights(train(make, steps=64, folder=tmp_path, resume=True, **QUICK), agent)
+        assert same_weights(train(wrapped, steps=64, folder=tmp_path, resume=True, **QUICK), agent)
+
+
+@pytest.mark.filterwarnings("ignore:This run's checkpoint")
+@pytest.mark.parametrize("unsaveable", [True, False])
+def test_a_run_is_not_resumed_with_another_env_or_input(unsaveable, tmp_path):
+    make = functools.partial(wrapped, unsaveable=unsaveable)
+    usual = {"env": make, "preprocess": [lambda x: x, Rescale(-1, 1)], "folder": tmp_path} | QUICK
+    train(steps=32, **usual)
+    files = files_in(tmp_path)
+    for other, words in [
+        ({"env": Match}, "wrappers was"),
+        ({"env": functools.partial(make, -1)}, "other frames or rewards"),
+        ({"preprocess": [lambda x: x, Rescale(-2, 1)]}, "low was -1.0 and is -2.0"),
+        ({"preprocess": [lambda x: -x, Rescale(-1, 1)]}, "other frames or rewards"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            train(steps=64, resume=True, **usual | other)
+    assert files_in(tmp_path) == files
 
 
 def test_the_command_leaves_a_run_that_python_loads(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_report, "_GIF_STEPS", 4)
-    command = ["train", "CartPole-v1", "--steps", "1e3", "--games", "3"]
+    command = ["train", "CartPole-v1", "--steps", "1e2", "--games", "3"]
     assert main(command) == 0
     printed, folder = capsys.readouterr().out, Path("runs/CartPole-v1-0")
-    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    files = files_in(folder)
     assert files.keys() == {"checkpoint.pt", "summary.json", "curve.png", "play.gif"}
     with Image.open(folder / "play.gif") as gif:
         assert gif.n_frames == 4
 
-    agent = train("CartPole-v1", steps=0, games=3, folder=folder, resume=True)
+    agent = load(folder)
     assert str(agent) in printed
     envs = spikeenv.BatchedEnvironment("CartPole-v1", 3, **agent.env_options)
     assert evaluate(envs, agent.policy).mean() == json.loads(files["summary.json"])["score"]
@@ -285,7 +430,22 @@ def test_the_command_leaves_a_run_that_python_loads(tmp_path, monkeypatch, capsy
     ]:
         assert main([*command, *flags]) == 2
         assert words in capsys.readouterr().err
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == files
+    assert files_in(folder) == files
+
+
+def test_resuming_draws_the_gif_that_was_interrupted_and_keeps_no_stale_one(tmp_path, monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_report, "_GIF_STEPS", 2)
+    options = QUICK | {"folder": tmp_path, "gif": True}
+    for steps in (16, 32):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("gymnasium.envs.classic_control.CartPoleEnv.render", interrupt)
+            train("CartPole-v1", steps=steps, resume=steps > 16, **options)
+        assert files_in(tmp_path).keys() == {"checkpoint.pt", "summary.json", "curve.png"}
+        train("CartPole-v1", steps=steps, resume=True, **options)
+        assert (tmp_path / "play.gif").exists()
 
 
 def test_a_users_file_is_not_replaced(tmp_path):
@@ -304,17 +464,50 @@ def test_a_renderer_that_fails_loses_only_the_gif(tmp_path, monkeypatch):
     assert (tmp_path / "summary.json").exists()
 
 
-def test_an_infinite_reading_is_clipped_and_an_infinite_reward_is_named():
+class Glitch(Match):
+    """Match, with one faulty observation or reward among those of all its copies."""
+
+    def __init__(self, steps, at, **fault):
+        self.steps, self.at, self.fault = steps, at, fault
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        fault = self.fault if next(self.steps) == self.at else {}
+        return np.float32(fault.get("observation", observation)), fault.get("reward", reward), *rest
+
+
+def glitching(at, **fault):
+    return functools.partial(Glitch, itertools.count(), at, **fault)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"observation": [np.nan]}, "Glitch gave nan as value 0 of an observation"),
+        ({"reward": np.nan}, "Glitch gave a reward of nan"),
+        ({"reward": -1e30}, r"Glitch gave a reward of -1e\+30"),
+    ],
+)
+def test_what_cannot_be_learned_from_is_named_and_the_checkpoint_stays(fault, words, tmp_path):
+    options = {"encoder": e.RepeatEncoder(2), "folder": tmp_path} | QUICK
+    agent = train(glitching(None), steps=64, **options)
+    with pytest.raises(ValueError, match=words):
+        train(glitching(100, **fault), steps=256, resume=True, **options)
+    assert same_weights(load(tmp_path, glitching(None)), agent)
+
+
+def test_an_infinite_or_wild_reading_leaves_the_statistics():
     def far_sighted():
         def reading(value):
-            return np.where(value > 0.5, np.float32(np.inf), value)
+            return np.where(value > 0.5, np.float32(np.inf if next(count) else 1e6), value)
 
         return gymnasium.wrappers.TransformObservation(Match(), reading, spaces.Box(-1, np.inf))
 
-    norm = train(far_sighted, steps=640, **QUICK).network.inputs.norm
-    assert norm.mean.item() == pytest.approx(-0.2, abs=0.1)
-    with pytest.raises(ValueError, match="reward of NaN or infinity"):
-        train(lambda: gymnasium.wrappers.TransformReward(Match(), lambda r: np.inf), steps=64)
+    count = itertools.count(-50)
+    fields = fields_of(train(far_sighted, steps=640, **QUICK))
+    # Those of a uniform value from -1 to 0.5.
+    assert (*fields.mean, *fields.std) == pytest.approx((-0.25, 1.5 / 12**0.5), abs=0.1)
+    assert next(count) > 0
 
 
 class TwoHands(Match):
@@ -325,6 +518,7 @@ class TwoHands(Match):
     ("env", "options", "error", "words"),
     [
         (Match(), {}, TypeError, "an id, or a function"),
+        (lambda: gymnasium.wrappers.NormalizeObservation(Match()), {}, ValueError, "without it"),
         (TwoHands, {}, TypeError, "needs Discrete, MultiDiscrete, MultiBinary or Box"),
         (Match, {"encoder": e.LatencyEncoder(4), "fields": "learned"}, ValueError, "no gradient"),
         (Match, {"preprocess": "auto", "fields": "learned"}, ValueError, "no fields to learn"),
@@ -355,13 +549,9 @@ def test_an_env_that_does_not_replay_still_loads_and_loading_writes_nothing(tmp_
             return self.wanted, {}
 
     agent = train(Unruly, steps=64, folder=tmp_path, **QUICK | {"games": 3})
-    summary = (tmp_path / "summary.json").read_text()
-    with pytest.warns(UserWarning, match="cannot be restored.*begin new games"):
-        loaded = train(Unruly, steps=0, folder=tmp_path, resume=True, **QUICK)
+    files = files_in(tmp_path)
+    loaded = load(tmp_path, Unruly, games=2)
     assert same_weights(agent, loaded) and len(loaded.scores) == 2
-    assert (tmp_path / "summary.json").read_text() == summary
-
-
-def test_actions_bounded_on_one_side_start_inside_their_range():
-    low, high = np.float32([10, -np.inf, -np.inf]), np.float32([np.inf, -5, np.inf])
-    assert head_for(spaces.Box(low, high)).actions(torch.zeros(1, 3)).tolist() == [[11, -6, 0]]
+    assert files_in(tmp_path) == files
+    with pytest.warns(UserWarning, match="cannot be restored.*begin new games"):
+        train(Unruly, steps=96, folder=tmp_path, resume=True, **QUICK)

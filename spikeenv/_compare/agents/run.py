@@ -20,7 +20,6 @@ from spikeenv._compare.arguments import by_name, encoder_name, seed_list
 from spikeenv._compare.table_text import printable
 from spikeenv._core.arguments import did_you_mean, flag, real_number, whole_number
 from spikeenv._core.describe import describe
-from spikeenv._core.extras import optional
 from spikeenv._core.progress import progress_bar
 from spikeenv._core.ray_connection import check_address
 from spikeenv._wrappers.ids import make_env
@@ -180,7 +179,6 @@ def _runner(ray: str | None, workers: int | None) -> Callable[[list[Job], Path],
 
 
 def _reference_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    optional("snntorch")
     known = ("fields", "gif", *ENV_OPTIONS, *BATCH_OPTIONS)
     for name in options.keys() - known:
         hint = did_you_mean(name, [*known, *inspect.signature(compare_agents).parameters])

@@ -1,0 +1,58 @@
+"""The stage that holds what an agent has learned of its input."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import FrameSpace
+from spikeenv.preprocess._stage import Stage
+
+
+@dataclass(frozen=True)
+class LearnedFields(Stage):
+    """`nn.RunningNorm` and `nn.GaussianFields` with their numbers written out: `shape` to `(L,)`.
+
+    The values at `places` in the flat frame are z-scored by `mean` and `std`, clipped to ±`clip`,
+    and excite Gaussian fields with these `centres` and `widths`, `(len(places), n)`. The fields
+    come first, and the other values follow as they are.
+    """
+
+    shape: tuple[int, ...]
+    places: tuple[int, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    clip: float
+    centres: tuple[tuple[float, ...], ...]
+    widths: tuple[tuple[float, ...], ...]
+
+    @cached_property
+    def _terms(self) -> list[Array]:
+        """Rounded as the torch modules round them, so that the spikes are those of training."""
+        precision = np.power(self.widths, -2.0).astype(np.float32)
+        terms = self.mean, np.reciprocal(self.std), self.centres, precision * (-0.5 / math.log(2))
+        return [np.array(term, np.float32) for term in terms]
+
+    def apply(self, frame: Array) -> Array:
+        mean, scale, centres, sharpness = self._terms
+        leading = frame.shape[: -len(self.shape)]
+        values = frame.astype(np.float32).reshape(*leading, math.prod(self.shape))
+        with np.errstate(over="ignore"):
+            z = ((values[..., self.places] - mean) * scale).clip(-self.clip, self.clip)
+        fields = np.exp2(np.square(z[..., None] - centres) * sharpness, dtype=np.float64)
+        parts = fields.reshape(*leading, centres.size), np.delete(values, self.places, -1)
+        return np.concatenate(parts, -1, dtype=np.float32)
+
+    def output_space(self, space: Space[Any]) -> Box:
+        if space.shape != self.shape:
+            raise ValueError(
+                f"These fields were learned on frames of shape {self.shape}, got {space.shape}. "
+                "Give the env that the agent was trained in."
+            )
+        others = math.prod(self.shape) - len(self.places)
+        return FrameSpace(0, 1, (np.size(self.centres) + others,))
