@@ -17,7 +17,11 @@ from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, require_spiking
 from spikeenv._frames.parts import keeps_places
+from spikeenv._frames.preprocess_argument import checked_items
 from spikeenv._inspect.inputs import Inputs, samplers_for
+from spikeenv._inspect.outliers import without_outliers
+from spikeenv._wrappers.emulator import observations_are_wrapped
+from spikeenv._wrappers.stack import tuned_for
 from spikeenv.preprocess import Binarize, Population
 from spikeenv.temporal import EventCamera, StepForward
 from spikeenv.temporal._chain import Chain
@@ -33,7 +37,7 @@ _FIGURES = {
     "silent": "no spike in {:.0%} of the observations",
     "saturated": "at the limit in {:.0%} of the observations",
     "clipped": "beyond the range in {:.0%} of the observations",
-    "coarse": "a linear read-out of the spikes recovers {:.0%} of the variance",
+    "coarse": "a linear readout of its spikes recovers {:.0%} of its variance",
 }
 
 
@@ -46,18 +50,23 @@ class Finding:
         inputs: The values, as one would index the observation; or a whole part, if it is large.
         figure: For "coarse" the share of the variance that is kept, and else the share of the
             observations. It is the worst value's, or the median of a large part's.
-        mend: The argument to make the env with, as code.
+        mend: The fix: the argument to make the env with, as code.
+        counts: For a large part, how many of its values have the fault, and how many were judged.
     """
 
     kind: str
     inputs: tuple[str, ...]
     figure: float
     mend: str
+    counts: tuple[int, int] | None = None
 
     def __repr__(self) -> str:
         figure = _FIGURES[self.kind].format(max(self.figure, 0.01 * (self.kind != "coarse")))
-        worst = "at worst, " * (len(self.inputs) > 1)
-        return f"{self.kind}: {', '.join(self.inputs)} ({worst}{figure}). Try {self.mend}"
+        names, which = ", ".join(self.inputs), "the worst: " * (len(self.inputs) > 1)
+        if self.counts:
+            names = "{} of {} changing values in {}".format(*self.counts, names)
+            which = "the typical one of these: "
+        return f"{self.kind}: {names} ({which}{figure}). Try {self.mend}"
 
 
 def diagnose(
@@ -71,7 +80,8 @@ def diagnose(
     """Play `env`, and list the observed values that are silent, saturated, clipped or coarse.
 
     The list is empty if all is well. Only values that vary are judged, each by all its neurons
-    together. `policy` maps spikes to an action; None plays at random. Reset the env afterwards.
+    together, and without its rare outliers. `policy` maps spikes to an action; None plays at
+    random. Reset the env afterwards.
 
     >>> env = spikeenv.GymEnvironment("MountainCar-v0", spikeenv.encoders.RegularEncoder(4))
     >>> [finding.kind for finding in diagnose(env, progress=False)]
@@ -98,7 +108,19 @@ def diagnose(
     parts = (
         inputs for sampler in samplers for inputs in sampler.inputs(env.encoder, np.array(counted))
     )
-    return [finding for inputs in parts for finding in _findings(inputs, env, policy)]
+    return [finding for inputs in parts for finding in _findings(_usual(inputs), env, policy)]
+
+
+def _usual(inputs: Inputs) -> Inputs:
+    """`inputs` with each outlier, and what its neurons did, replaced by a usual observation."""
+    values, owners = inputs.values, inputs.owners
+    is_usual = values == without_outliers(values, pooled=len(inputs.shape) > 1)
+    steps = np.where(is_usual, np.arange(len(values))[:, None], is_usual.argmax(0))
+    by_neuron = {
+        name: np.take_along_axis(getattr(inputs, name), steps[:, owners], 0)
+        for name in ("drives", "rates", "estimates")
+    }
+    return replace(inputs, values=np.nan_to_num(np.take_along_axis(values, steps, 0)), **by_neuron)
 
 
 def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterator[Finding]:
@@ -109,7 +131,8 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
     is_large = math.prod(inputs.shape) > _MOST_NAMED
     # In a picture, a pixel that hardly changes hardly matters. A vector's units may all differ.
     weights = inputs.values.var(0) if len(inputs.shape) > 1 else np.ones(len(inputs.places))
-    unnamed = np.ones(len(inputs.places), bool)
+    unnamed = (inputs.values != inputs.values[0]).any(0)
+    judged = int(unnamed.sum())
     for kind, (faulty, figures) in _faults(inputs, is_temporal, counts).items():
         faulty = faulty & unnamed
         if not faulty.any() or (
@@ -131,7 +154,8 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
         if change_code and (kind == "saturated" or (kind == "silent" and is_undriven)):
             threshold = np.multiply(change_code.threshold, 10 if kind == "saturated" else 0.1)
             mend = f"temporal={replace(change_code, threshold=np.round(threshold, 12).tolist())!r}"
-        yield Finding(kind, tuple(names), float(figure), mend)
+        how_many = (int(faulty.sum()), judged) if is_large else None
+        yield Finding(kind, tuple(names), float(figure), mend, how_many)
 
 
 def _faults(inputs: Inputs, is_temporal: bool, counts: bool) -> dict[str, tuple[Array, Array]]:
@@ -176,30 +200,34 @@ def _variance_kept_by_fields(inputs: Inputs, values: Array) -> Array:
     if len(set(np.bincount(inputs.owners))) > 1:
         return _variance_kept_by_neurons(inputs)
     features = inputs.estimates[:, order].reshape(*values.shape, -1)
-    return _share(_explained(features, values), values.var(0))
+    return _r_squared(features, values)
 
 
 def _variance_kept_by_neurons(inputs: Inputs) -> Array:
     """The R² of each value's neurons' own inputs, pooled. Any spike at all gives a mask away."""
     features = np.stack([inputs.estimates, inputs.rates > 0], -1)
-    variances = _explained(features, inputs.drives), inputs.drives.var(0)
-    return _share(*(_by_value(inputs, np.add, variance) for variance in variances))
+    variance = np.var(inputs.drives - inputs.drives[0], 0)
+    kept = _by_value(inputs, np.add, variance * _r_squared(features, inputs.drives))
+    return kept / _or_one(_by_value(inputs, np.add, variance))
 
 
-def _explained(features: Array, targets: Array) -> Array:
-    """The variance of each column of `targets`, `(N, V)`, that its `features`, `(N, V, F)`, fit."""
-    x, y = (
-        (features - features.mean(0)).transpose(1, 2, 0),
-        (targets - targets.mean(0)).T[..., None],
-    )
-    gram, along = x @ x.swapaxes(1, 2), x @ y
-    ridge = (1e-9 * gram.diagonal(0, 1, 2) + 1e-30)[..., None] * np.eye(x.shape[1])
-    explained: Array = (np.linalg.solve(gram + ridge, along) * along).sum((1, 2)) / len(targets)
-    return explained
+def _r_squared(features: Array, targets: Array) -> Array:
+    """How well each column of `targets`, `(N, V)`, is fitted by its `features`, `(N, V, F)`."""
+    x, y = _unit_length(features).transpose(1, 2, 0), _unit_length(targets).T[..., None]
+    gram, along = x @ x.swapaxes(1, 2) + 1e-9 * np.eye(x.shape[1]), x @ y
+    shares: Array = (np.linalg.solve(gram, along) * along).sum((1, 2))
+    return shares
 
 
-def _share(explained: Array, variance: Array) -> Array:
-    return np.where(variance > 1e-24, explained / np.maximum(variance, 1e-24), 0)
+def _unit_length(columns: Array) -> Array:
+    """Centred and scaled along the first axis, so that no unit matters. A constant gives 0."""
+    centred = columns - columns[0]  # exact for a constant, which its mean may not be
+    centred -= centred.mean(0)
+    return centred / _or_one(np.linalg.norm(centred, axis=0))
+
+
+def _or_one(divisors: Array) -> Array:
+    return np.where(divisors > 0, divisors, 1)
 
 
 def _is_well_spread(inputs: Inputs, faulty: Array, is_temporal: bool) -> bool:
@@ -223,11 +251,13 @@ def _mend(env: SpikingEnv, policy: Policy | None, needs_time: bool) -> str:
         is_regular = type(env.encoder).__name__ == "RegularEncoder"
         time = max(8, env.encoder.steps * (4 if is_regular else 1))
         return f"encoder=spikeenv.encoders.RegularEncoder(time={time})"
-    config, base = frames_of(env).config, env.unwrapped
-    name = config["env"]
-    registered = gymnasium.registry.get(name)
+    frames = frames_of(env)
+    config, row = frames.config, tuned_for(frames.env)
+    has_row = row != "auto" and not env.encoder.analog
+    if has_row and config["preprocess"] != describe(checked_items(row)):
+        return 'preprocess="tuned"'
+    registered = gymnasium.registry.get(config["env"])
     is_as_registered = registered and config["env_kwargs"] == describe(registered.kwargs)
-    is_unwrapped = base.observation_space == frames_of(env).pipeline.context.space
-    has_id = is_as_registered and is_unwrapped and policy is None
-    source = repr(name) if has_id else "env, policy=policy" if policy else "env"
+    has_id = is_as_registered and not observations_are_wrapped(frames.env) and policy is None
+    source = repr(config["env"]) if has_id else "env, policy=policy" if policy else "env"
     return f"preprocess=spikeenv.fit_stages({source})"

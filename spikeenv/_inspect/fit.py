@@ -21,6 +21,8 @@ from spikeenv._envs.policies import Policy, checked_policy, chooser
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play
 from spikeenv._frames.misfits import MEND, misfit
 from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.tuned import tuned_preprocess
+from spikeenv._inspect.outliers import LARGEST, without_outliers
 from spikeenv._wrappers.conform import Conform
 from spikeenv._wrappers.emulator import atari_of, observations_are_wrapped
 from spikeenv._wrappers.stack import made
@@ -66,7 +68,8 @@ def fit_stages(
     with ExitStack() as stack:
         env = _opened(stack, env)
         if _shows_atari_screen(env):
-            return ["binary"]
+            row = tuned_preprocess(env.unwrapped)
+            return ["binary"] if row == "auto" else row
         space = (
             frames_of(env).pipeline.context.space
             if isinstance(env, SpikingEnv)
@@ -76,14 +79,14 @@ def fit_stages(
         played = _observations(env, steps, seed, policy)
         shown = progress_bar(played, "fitting", steps, disable=not flag("progress", progress))
         samples = _samples(parts, shown, steps)
-    if not parts[0][0]:
-        return _stages_for(space, samples[0], fields)
     fitted: dict[Any, Any] = {}
     for (path, leaf), sample in zip(parts, samples, strict=True):
-        owner = fitted
+        stages, owner = _stages_for(leaf, sample, fields), fitted
+        if not path:
+            return stages
         for key in path[:-1]:
             owner = owner.setdefault(key, {})
-        owner[path[-1]] = _stages_for(leaf, sample, fields)
+        owner[path[-1]] = stages
     return fitted
 
 
@@ -162,47 +165,46 @@ def _samples(parts: list[Any], observations: Any, count: int) -> list[Array]:
     samples = [np.array(own) for own in kept]
     for (path, _), sample in zip(parts, samples, strict=True):
         if sample.dtype.kind not in "biuf" or np.isnan(sample.max()):
-            raise ValueError(f"{part_name(path)} holds NaN, or no numbers. Mend that in the env.")
+            raise ValueError(f"{part_name(path)} holds NaN, or no numbers. Fix that in the env.")
+        if not (np.abs(sample) <= LARGEST).any():
+            raise ValueError(
+                f"{part_name(path)} has no range: all its values are infinite, or beyond "
+                f"{LARGEST:g}. Fix that in the env."
+            )
     return samples
 
 
 def _stages_for(space: Space[Any], sample: Array, fields: int) -> list[Stage]:
     """The stages for one part, from its values `(N, ...)`."""
     box: Any = as_box(space)
-    declared_low, declared_high = (np.broadcast_to(bound, box.shape) for bound in bounds_of(box))
-    if (
-        isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        and (box.high - box.low).max() < _MOST_ONE_HOT
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and (
+        (box.high - box.low).max() < _MOST_ONE_HOT
     ):
         return [OneHot()]
     axes: list[Stage] = [Axes(likeliest_order(box.shape))] if len(box.shape) in (3, 4) else []
+    layout = axes[0] if axes else ChannelsFirst()
+    side = min(layout.output_space(box).shape[1:], default=0)
+    is_picture = side >= (1 if np.uint8 in (sample.dtype, box.dtype) else _SMALLEST_PICTURE)
+    is_screen = box.dtype == np.uint8 and side >= _SMALLEST_SCREEN
+    kind = sample.dtype.kind
+    is_whole = kind != "f" or ((sample != sample[0]).any() and (sample == sample.round()).all())
+    if not (is_whole and float(sample.max()) - float(sample.min()) < _MOST_SYMBOLS):
+        sample = without_outliers(sample, pooled=is_picture)
     lowest, highest = float(sample.min()), float(sample.max())
-    is_whole = sample.dtype.kind != "f" or (
-        np.ptp(sample, 0).any() and (sample == sample.round()).all()
-    )
-    fits = declared_low.min() <= lowest and highest <= declared_high.max()
+    declared = [np.broadcast_to(bound, box.shape) for bound in bounds_of(box)]
+    least, most = declared[0].min(), declared[1].max()
+    fits = least <= lowest and highest <= most
     if is_whole and fits and (is_binary(box) or within_unit(box)):
         return axes
-    layout = axes[0] if axes else ChannelsFirst()
-    sides = layout.output_space(box).shape[1:]
-    is_screen = box.dtype == np.uint8 and min(sides, default=0) >= _SMALLEST_SCREEN
     if is_whole and highest - lowest < _MOST_SYMBOLS and not is_screen:
-        ends = (
-            (np.ceil(declared_low.min()), np.floor(declared_high.max()))
-            if fits
-            else (-np.inf, np.inf)
-        )
+        ends = (np.ceil(least), np.floor(most)) if fits else (-np.inf, np.inf)
         return [*axes, _one_hot(int(lowest), int(highest), *ends)]
-    if sides and (np.uint8 in (sample.dtype, box.dtype) or min(sides) >= _SMALLEST_PICTURE):
-        uses_declared = fits and 2 * (highest - lowest) >= declared_high.max() - declared_low.min()
-        if (
-            uses_declared or (is_screen and lowest == highest)
-        ) and box.dtype.kind == sample.dtype.kind:
+    if is_picture:
+        fills_declared = fits and 2 * (highest - lowest) >= most - least
+        if kind == box.dtype.kind and (fills_declared or (is_screen and lowest == highest)):
             return [*axes, Rescale()]
-        finite = sample[np.isfinite(sample)]
-        return [*axes, Rescale(*rounded(float(finite.min()), float(finite.max())))]
-    declared = (layout.apply(bound) for bound in (declared_low, declared_high))
-    low, high = _ranges(layout._apply_to_batch(sample, len(sample)), *declared)
+        return [*axes, Rescale(*rounded(lowest, highest))]
+    low, high = _ranges(np.array(list(map(layout.apply, sample))), *map(layout.apply, declared))
     return [*axes, Rescale(low, high), Population(fields)]
 
 
@@ -216,9 +218,6 @@ def _one_hot(lowest: int, highest: int, declared_low: float, declared_high: floa
 def _ranges(sample: Array, declared_low: Array, declared_high: Array) -> tuple[Array, Array]:
     """A low and a high for each element of `sample`, `(N, ...)`."""
     values = sample.astype(np.float64)
-    if np.isinf(values).any():  # as a sensor gives for "out of reach"
-        finite = np.where(np.isfinite(values), values, 0)
-        values = values.clip(finite.min(0), finite.max(0))
     least, low, high, most = np.quantile(values, [0, _TAIL, 1 - _TAIL, 1], axis=0)
     is_rare = low == high  # such as a contact force, or a flag
     low, high = np.where(is_rare, least, low), np.where(is_rare, most, high)
@@ -233,6 +232,7 @@ def _ranges(sample: Array, declared_low: Array, declared_high: Array) -> tuple[A
 
 def rounded(low: float, high: float) -> tuple[float, float]:
     """The ends to three digits of their distance, so that they are short to read and to paste."""
-    high = high if high > low else low + 1
+    if high - low < 1 / LARGEST:
+        high = low + max(1, abs(low) / 1000)
     digits = 2 - math.floor(math.log10(high - low))
     return round(float(low), digits) + 0.0, round(float(high), digits) + 0.0

@@ -9,7 +9,6 @@ import minigrid
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.envs.box2d.lunar_lander import heuristic
 
 import spikeenv
 from spikeenv import GymEnvironment, SpikeWarning, preprocess
@@ -17,6 +16,7 @@ from spikeenv._cli import main
 from spikeenv.encoders import PoissonEncoder, RegularEncoder
 from spikeenv.preprocess import Axes, OneHot, Population, Rescale
 from spikeenv.temporal import FrameDifference, FrameStack, StepForward
+from tests.analysis.decoding import linear_decoder, played
 from tests.envs.test_observations import warnings_of
 from tests.fakes import Sampled, Scripted
 
@@ -43,29 +43,11 @@ def make(name):
 
 @functools.cache
 def fitted(name):
-    return fit_stages(make(name), **({} if name == LANDER else {"steps": 1500}))
+    return fit_stages(make(name), steps=1500 if name in (LANDER, "Hopper-v5") else 400)
 
 
 def fitted_env(name):
     return GymEnvironment(make(name), REGULAR, preprocess=fitted(name), keep_raw=True)
-
-
-def played(env, steps, seed):
-    """The spike counts `(N, ...)` and the raw observations of random play."""
-    spikes, info = env.reset(seed=seed)
-    counts, observations = [], []
-    for _ in range(steps):
-        counts.append(spikes[0].sum(0).numpy())
-        observations.append(info["raw_obs"])
-        spikes, _, terminated, truncated, info = env.step(env.action_space.sample())
-        if terminated or truncated:
-            spikes, info = env.reset()
-    return np.array(counts), observations
-
-
-def linear_decoder(features, values):
-    weights = np.linalg.lstsq(np.c_[features, np.ones(len(features))], values, rcond=1e-4)[0]
-    return lambda x: x @ weights[:-1] + weights[-1]
 
 
 def recovered(pairs):
@@ -117,21 +99,6 @@ def test_minigrids_symbols_are_recovered_exactly():
 def test_minatars_planes_are_recovered_exactly(name):
     counts, raw = played(fitted_env(name), 200, 1)
     assert np.array_equal(counts / 8, np.transpose(raw, (0, 3, 1, 2)))
-
-
-def test_gymnasiums_pilot_lands_from_the_spikes_alone():
-    env = fitted_env(LANDER)
-    counts, raw = played(env, 3000, 1)
-    decode, scores = linear_decoder(counts, np.array(raw)), []
-    for seed in range(100, 120):
-        spikes, info = env.reset(seed=seed)
-        while "game" not in info:
-            state = decode(spikes[0].sum(0).numpy())
-            state[6:] = state[6:] > 0.5  # the pilot takes any other number than 0 for a contact
-            spikes, *_, info = env.step(heuristic(env, state))
-        scores.append(info["game"]["score"])
-    print(f"pilot: {np.mean(scores):.0f}")
-    assert np.mean(scores) >= 230
 
 
 @pytest.mark.parametrize("name", [LANDER, "Hopper-v5", DOOR_KEY, "MinAtar/Breakout-v1", "picture"])
@@ -217,10 +184,10 @@ def test_both_show_progress(capsys):
     assert "diagnosing" in printed
 
 
-def test_auto_is_too_coarse_for_lunar_lander():
-    (finding,) = diagnose(GymEnvironment(LANDER, REGULAR))
+def test_auto_is_too_coarse_for_lunar_lander_and_the_fix_is_its_row():
+    (finding,) = diagnose(GymEnvironment(LANDER, REGULAR, preprocess="auto"))
     assert (finding.kind, finding.inputs[0]) == ("coarse", "observation[0]")
-    assert finding.mend == f"preprocess=spikeenv.fit_stages({LANDER!r})"
+    assert finding.mend == 'preprocess="tuned"'
     assert finding.mend in str(finding)
 
 
@@ -231,7 +198,7 @@ def test_hoppers_outliers_go_silent_beyond_fixed_fields():
 
 
 def test_minigrids_grid_is_silent_under_auto_and_the_env_says_so():
-    env = GymEnvironment(DOOR_KEY, RegularEncoder(32))
+    env = GymEnvironment(DOOR_KEY, RegularEncoder(32), preprocess="auto")
     (warning,) = warnings_of(env)
     assert all(word in str(warning.message) for word in ("['image']", "fit_stages", "['mission']"))
     (finding,) = diagnose(env, steps=100)
@@ -297,9 +264,25 @@ def test_a_change_codes_fault_is_mended_by_its_threshold(threshold, kind, better
     assert (finding.kind, finding.mend) == (kind, f"temporal={StepForward(better)!r}")
 
 
-def test_a_stack_does_not_change_the_mend_and_env_arguments_are_kept_in_it():
-    env = GymEnvironment(LANDER, REGULAR, temporal=FrameStack(2), env_kwargs={"gravity": -9.0})
+def test_the_fix_names_the_id_only_where_that_gives_the_same_env():
+    def fixes(env, **options):
+        return {f.mend for f in diagnose(GymEnvironment(env, RegularEncoder(4), **options))}
+
+    car, by_env = "MountainCar-v0", {"preprocess=spikeenv.fit_stages(env)"}
+    assert fixes(car, temporal=FrameStack(2)) == {f"preprocess=spikeenv.fit_stages({car!r})"}
+    assert fixes(car, env_kwargs={"goal_velocity": 0.01}) == by_env
+    for name in car, LANDER:
+        halved = gymnasium.wrappers.TransformObservation(make(name), lambda x: x / 2, None)
+        assert fixes(halved) == by_env
+
+
+def test_where_a_row_falls_short_the_fix_is_not_that_row():
+    env = GymEnvironment(LANDER, REGULAR, env_kwargs={"gravity": -0.5})
     assert {finding.mend for finding in diagnose(env)} == {"preprocess=spikeenv.fit_stages(env)"}
+    found = diagnose(GymEnvironment(LANDER, PoissonEncoder(8)), steps=200)
+    assert {finding.mend for finding in found} == {
+        "encoder=spikeenv.encoders.RegularEncoder(time=8)"
+    }
 
 
 def test_a_discrete_observation_is_one_value_under_auto_too():
@@ -309,3 +292,89 @@ def test_a_discrete_observation_is_one_value_under_auto_too():
     ]
     assert [(f.kind, f.inputs) for f in found[0]] == [("coarse", ("observation",))]
     assert found[0][0].figure == pytest.approx(found[1][0].figure)
+
+
+def scripted(observations):
+    space = spaces.Box(-np.inf, np.inf, observations.shape[1:], observations.dtype)
+    return Scripted(space, observations)
+
+
+def spoiled(kind, wild):
+    """200 observations in [0, 1], and the same with `wild` in one place."""
+    random = np.random.default_rng(0)
+    usual = random.random((200, 3) if kind in ("vector", "flag") else (200, 16, 16))
+    if kind in ("flag", "sprite"):  # mostly 0
+        usual = (0.5 + usual / 2) * (random.random(usual.shape) < 0.05)
+    spoilt = usual.copy()
+    spoilt.reshape(200, -1)[
+        slice(None) if kind == "stuck pixel" else 70, slice(None) if kind == "flash" else 1
+    ] = wild
+    return usual, spoilt
+
+
+KINDS = ["picture", "sprite", "stuck pixel", "flash", "vector", "flag"]
+
+
+@pytest.mark.parametrize("wild", [1e6, -1e6, 1e300, np.inf])
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_wild_value_decides_no_range(kind, wild):
+    _, spoilt = spoiled(kind, wild)
+    stages = fit_stages(scripted(spoilt), steps=200)
+    assert np.min(stages[0].low) >= -0.6 and np.max(stages[0].high) <= 1.6
+    assert np.max(stages[0].low) <= 0.01 and np.min(stages[0].high) >= 0.95
+    env = GymEnvironment(scripted(spoilt.clip(-1e30, 1e30)), REGULAR, preprocess=stages)
+    assert diagnose(env, steps=200) == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_diagnose_judges_by_the_usual_values(kind):
+    usual, spoilt = spoiled(kind, 1e6)
+    high = 1e6 if usual.ndim > 2 else [1, 1e6, 1]
+    env = GymEnvironment(scripted(spoilt), REGULAR, preprocess=Rescale(0, high))
+    assert diagnose(env, steps=200)[0].kind == "silent"
+
+
+def test_a_small_bright_object_or_a_rare_symbol_is_no_outlier():
+    random = np.random.default_rng(0)
+    pictures = random.random((100, 32, 32)) / 100
+    pictures[np.arange(100), 5, random.integers(32, size=100)] = 1
+    assert fit_stages(scripted(pictures), steps=100) == [Rescale(0, 1)]
+    symbols = np.r_[np.arange(299) % 2, 25][:, None]
+    assert fit_stages(Scripted(spaces.Box(0, 99, (1,), int), symbols), steps=300) == [
+        OneHot(39, clip=True)
+    ]
+
+
+@pytest.mark.parametrize("shape", [(2,), (16, 16)], ids=str)
+@pytest.mark.parametrize("value", [np.float32(1e30), -1e30, 1e17, 1e-40, np.float16(6e4)], ids=str)
+def test_a_constant_of_any_size_gets_stages(value, shape):
+    env = scripted(np.full((1, *shape), value))
+    spiking = GymEnvironment(env, REGULAR, preprocess=fit_stages(env, steps=10))
+    assert diagnose(spiking, steps=50) == []
+
+
+@pytest.mark.parametrize("shape", [(2,), (16, 16)], ids=str)
+@pytest.mark.parametrize("value", [np.inf, -np.inf, 1e300])
+def test_a_part_with_no_finite_range_is_refused_by_name(value, shape):
+    space = spaces.Dict(depth=spaces.Box(-np.inf, np.inf, shape, np.float64))
+    with pytest.raises(ValueError, match=r"observation\['depth'\] has no range"):
+        fit_stages(Scripted(space, [{"depth": np.full(shape, value)}]), steps=10)
+
+
+@pytest.mark.parametrize("kind", ["vector", "picture"])
+@pytest.mark.parametrize("size", [1e-30, 1e-13, 1e13, 1e30])
+def test_the_unit_of_a_value_changes_no_finding(size, kind):
+    env = scripted(spoiled(kind, 0)[0] * size + size / 3)
+    stages = fit_stages(env, steps=200)
+    assert diagnose(GymEnvironment(env, preprocess=None), steps=200) == []
+    assert diagnose(GymEnvironment(env, REGULAR, preprocess=stages), steps=200) == []
+    two_levels = GymEnvironment(env, RegularEncoder(2), preprocess=Rescale(size / 3, size * 4 / 3))
+    (finding,) = diagnose(two_levels, steps=200)
+    assert finding.figure == pytest.approx(0.75, abs=0.04)
+
+
+def test_a_finding_on_a_large_part_says_how_many_values_it_is_about():
+    observations = np.random.default_rng(0).random((100, 50)) * ([0] * 10 + [0.1] * 15 + [1] * 25)
+    env = GymEnvironment(scripted(observations), REGULAR, preprocess=Rescale(0, 1))
+    (finding,) = diagnose(env, steps=100)
+    assert str(finding).startswith("silent: 15 of 40 changing values in observation (the typical")

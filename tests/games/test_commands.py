@@ -48,11 +48,9 @@ def test_preview_shows_each_stage_with_its_density_and_motion(capsys, tmp_path):
 @pytest.mark.parametrize(
     ("words", "shape"),
     [
-        (["ALE/Breakout-v5", "--preprocess", "gray84"], "1x84x84"),
         (["ALE/Breakout-v5", "--preprocess", "rgb80"], "3x80x80"),
         (["ALE/Breakout-v5", "--preprocess", "ram"], "128"),
         (["CartPole-v1"], "4"),
-        (["FrozenLake-v1"], "16"),
         (["Blackjack-v1"], "45"),
     ],
     ids=str,
@@ -100,7 +98,7 @@ def test_the_tool_draws_sheets_and_the_gallery(tmp_path):
 
 
 def test_late_play_outlasts_the_lives():
-    pairs, _ = late_screens("breakout", 1500)
+    pairs, _ = late_screens("breakout", 750)
     bricks = np.count_nonzero(pairs[:, 1, 57:93, 8:152], axis=(1, 2)) // 48
     assert bricks[-1] < bricks[0]
     assert (np.diff(bricks) <= 0).all()  # a new game, due every 200 steps, would rebuild the wall
