@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import random
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from spikeenv.encoders._analog import NullEncoder
@@ -16,7 +18,7 @@ from spikeenv.encoders._inputs import CPU
 
 @dataclass(frozen=True)
 class CallableEncoder(Encoder):
-    """Calls `function` on a CPU copy of each frame. It gets no key."""
+    """Calls `function` on a CPU copy of each frame, with the global generators set by its key."""
 
     function: Callable[[torch.Tensor], Any] = field(kw_only=True)
 
@@ -27,7 +29,7 @@ class CallableEncoder(Encoder):
     def fire(self, frames: torch.Tensor, keys: torch.Tensor, steps: range) -> torch.Tensor:
         if not len(frames):
             return frames.new_empty(0, self.steps, *frames.shape[1:])
-        return torch.stack([_call(self.function, frame, self.steps) for frame in frames])
+        return torch.stack(_seeded_calls(self.function, frames, keys.tolist(), self.steps))
 
     def decode(self, spikes: Any) -> torch.Tensor:
         """By the function's own `decode`, of a batch or of one train; without one, the mean."""
@@ -43,10 +45,30 @@ class CallableEncoder(Encoder):
                     return torch.stack(frames).reshape(shape).float()
         warnings.warn(
             f"The decode of {self.function!r} does not turn spikes {tuple(trains.shape[1:])} into "
-            f"a frame {shape[1:]}, so their mean over time is taken. Mend it to have it used.",
+            f"a frame {shape[1:]}, so their mean over time is taken. Fix it to have it used.",
             stacklevel=2,
         )
         return super().decode(trains)
+
+
+def _seeded_calls(
+    function: Callable[..., Any], frames: torch.Tensor, keys: list[int], steps: int | None
+) -> list[torch.Tensor]:
+    """Each frame's train. The CPU generators of torch, NumPy and Python are left as they were."""
+    states = torch.get_rng_state(), np.random.get_state(legacy=False), random.getstate()
+    trains = []
+    try:
+        for frame, key in zip(frames, keys, strict=True):
+            word = key % (2**32 - 5)  # torch reads only 32 bits, and a prime folds in the rest
+            torch.default_generator.manual_seed(word)
+            np.random.seed(word ^ 0x9E3779B9)  # the same word would give torch's numbers again
+            random.seed(key)
+            trains.append(_call(function, frame, steps))
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
+    return trains
 
 
 def _call(function: Callable[..., Any], frame: torch.Tensor, steps: int | None) -> torch.Tensor:
@@ -82,7 +104,7 @@ def check_encoder(candidate: object) -> None:
 def as_encoder(candidate: Any, frame_shape: Sequence[int]) -> Encoder:
     """`candidate` as an Encoder for frames of `frame_shape`.
 
-    A callable is called once, for T. Its steps last its `dt` in ms if it has one, and else 1 ms.
+    A callable is called once, for T. Its steps last its `dt` if it has one, and else 1 ms.
     """
     check_encoder(candidate)
     if candidate is None:
@@ -90,20 +112,25 @@ def as_encoder(candidate: Any, frame_shape: Sequence[int]) -> Encoder:
     if isinstance(candidate, Encoder):
         return candidate
     ramp = torch.linspace(1, 0, math.prod(frame_shape), dtype=torch.float32, device=CPU)
-    with torch.random.fork_rng(devices=[]):
-        steps = len(_call(candidate, ramp.view(tuple(frame_shape)), None))
-    dt = getattr(candidate, "dt", None)
-    dt = dt if isinstance(dt, float | int) and dt > 0 else 1.0
+    steps = len(_seeded_calls(candidate, ramp.view(1, *frame_shape), [0], None)[0])
+    dt = _own_dt(candidate)
+    is_norse = any(kind.__module__.startswith("norse.") for kind in type(candidate).__mro__)
+    dt = 1.0 if dt is None else 1000 * dt if is_norse else dt  # Norse counts in seconds
     return CallableEncoder(steps * dt, dt, function=candidate)
 
 
-def with_dt_in_ms(encoder: Encoder) -> Encoder:
-    """`encoder`, corrected if it calls one of Norse's, whose `dt` is in seconds.
+def _own_dt(function: object) -> float | None:
+    dt = getattr(function, "dt", None)
+    return dt if isinstance(dt, float | int) and dt > 0 else None
 
-    An env keeps the uncorrected `dt`, since checkpoints and recordings are checked against it.
-    """
-    function = encoder.function if isinstance(encoder, CallableEncoder) else None
-    is_norse = any(kind.__module__.startswith("norse.") for kind in type(function).__mro__)
-    if not (is_norse and hasattr(function, "dt")):
-        return encoder
-    return replace(encoder, time=1000 * encoder.time, dt=1000 * encoder.dt)
+
+def as_stored(encoder: Encoder) -> Encoder:
+    """`encoder` as stored files describe it: with a callable's `dt` in its own unit."""
+    if isinstance(encoder, CallableEncoder) and (dt := _own_dt(encoder.function)):
+        return replace(encoder, time=encoder.steps * dt, dt=dt)
+    return encoder
+
+
+def with_dt_in_ms(encoder: Encoder) -> Encoder:
+    """`encoder`, whose `dt` is always in ms."""
+    return encoder

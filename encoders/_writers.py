@@ -22,7 +22,7 @@ class Output(NamedTuple):
     dtype: torch.dtype
     time_first: bool
     device: torch.device
-    memory: Literal["fresh", "stocked", "recycled"] = "fresh"  # on the CPU; see the kernel writers
+    memory: Literal["fresh", "recycled"] = "fresh"  # on the CPU; see RecyclingWriter
     checked: bool = True  # whether the frames' range is checked, for which a device is waited for
 
 
@@ -56,8 +56,7 @@ def _built_in_writer(encoder: Any, output: Output) -> Writer:
         return CopyWriter(encoder, output)
     if output.device != CPU:
         return DeviceWriter(encoder, output)
-    kinds = {"fresh": KernelWriter, "stocked": StockingWriter, "recycled": RecyclingWriter}
-    return kinds[output.memory](encoder, output)
+    return (RecyclingWriter if output.memory == "recycled" else KernelWriter)(encoder, output)
 
 
 def fire_built_in(
@@ -87,7 +86,8 @@ class KernelWriter(Writer):
         self._kernel_checks_range = self._rule != "delay" and self._size > 0
 
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        (out, spikes), kernel, inputs = self._new_output(), _cpu.KERNELS[self._rule], frames
+        memory, kernel, inputs = self._empty(), _cpu.KERNELS[self._rule], frames
+        out, spikes = memory.ravel(), _as_tensor(memory, self._output.dtype)
         if not self._kernel_checks_range:
             self._check_range(frames)
             if not self._size:
@@ -103,30 +103,8 @@ class KernelWriter(Writer):
             raise _inputs.range_error(frames, self._encoder)
         return spikes
 
-    def _new_output(self) -> tuple[Array, torch.Tensor]:
-        """One piece of memory, flat for the kernel and as the spikes."""
-        out = self._empty()
-        return out.ravel(), _as_tensor(out, self._output.dtype)
-
     def _empty(self) -> Array:
         return np.empty(self._output.shape, self._storage)
-
-
-class StockingWriter(KernelWriter):
-    """Makes small outputs many at a time. Between two env steps, torch's code leaves the caches."""
-
-    def __init__(self, encoder: Any, output: Output) -> None:
-        super().__init__(encoder, output)
-        self._stock: list[tuple[Array, torch.Tensor]] = []
-
-    def _new_output(self) -> tuple[Array, torch.Tensor]:
-        if not self._stock:
-            with torch.inference_mode(False):  # they may be handed out after that mode has ended
-                self._stock = [KernelWriter._new_output(self) for _ in range(64)]
-        return self._stock.pop()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_stock": []}  # a copy would part each array from its tensor
 
 
 class RecyclingWriter(KernelWriter):

@@ -49,7 +49,7 @@ def softmax(
 ) -> torch.Tensor:
     """An action drawn in proportion to exp(spike count / temperature), `(B,)`."""
     temperature = real_number("temperature", temperature, above=0)
-    counts = _votes(spikes, layout, num_actions).sum(1)
+    counts = _votes(spikes, layout, num_actions, unit_height=True).sum(1)
     # Measured from the leader, so that a tiny temperature neither overflows nor swamps the noise.
     logits = (counts - counts.amax(1, keepdim=True)) / temperature
     gumbel_noise = -(-_uniform_like(logits, seed).log()).log()
@@ -84,7 +84,7 @@ def continuous(
     >>> continuous([[[1, 1, 0, 0], [1, 0, 0, 0]]], "BT", Box(-2, 2, (2,)))
     tensor([[ 1., -2.]])
     """
-    trains = _votes(spikes, layout, None)
+    trains = _votes(spikes, layout, None, unit_height=True)
     low, high = (trains.new_tensor(bound) for bound in action_range("continuous", action_space))
     if trains.shape[2] % low.numel():
         raise ValueError(
@@ -92,16 +92,16 @@ def continuous(
             f"{action_space}. Give the output layer a multiple of {low.numel()} neurons."
         )
     rates = trains.reshape(*trains.shape[:2], low.numel(), -1).mean((1, 3))
-    if not ((rates >= 0) & (rates <= 1)).all():
-        raise ValueError(
-            f"continuous needs rates from 0 to 1, got {rates.min():g} to {rates.max():g}. Give "
-            "spikes of 0 and 1, not currents or counts."
-        )
+    if rates.min() < 0:
+        raise ValueError(f"continuous needs rates from 0 to 1, got {rates.min():g}. Give spikes.")
     return low.lerp(high, rates.view(-1, *low.shape))
 
 
 def _votes(
-    spikes: torch.Tensor | npt.ArrayLike, layout: Layout, num_actions: int | None
+    spikes: torch.Tensor | npt.ArrayLike,
+    layout: Layout,
+    num_actions: int | None,
+    unit_height: bool = False,
 ) -> torch.Tensor:
     """The spikes of each action's neurons at each time step, float32 `(B, T, actions)`."""
     if not isinstance(spikes, torch.Tensor):
@@ -116,6 +116,11 @@ def _votes(
         )
     if not spikes.isfinite().all():
         raise ValueError("spikes hold NaN or infinity: the network has diverged.")
+    if unit_height and spikes.max() > 1:
+        raise ValueError(
+            f"Spikes must be 0 or 1 to be counted, but these reach {spikes.max():g}. Divide them "
+            "by their height (Nengo's is 1 / dt), or give spikes > 0."
+        )
     if num_actions is None:
         return spikes
     num_actions = whole_number("num_actions", num_actions, minimum=1)

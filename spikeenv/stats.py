@@ -2,13 +2,15 @@
 
 Spikes are a tensor or array of 0 and 1. `layout` names their leading axes: "BT" for an env's
 `(B, T, ...)`, "TB" with `time_first=True`, and "T" for the `(T, ...)` of `encoder(frame)`, which
-counts as a batch of one. `dt` is the time step in ms. Results are NumPy arrays, with NaN where a
-figure is undefined. Noise without a `seed` takes one from torch's global generator.
+counts as a batch of one. `dt` is the time step in ms. Figures are NumPy arrays, with NaN where one
+is undefined. Noisy spikes are a tensor on the same device if a tensor was given. Noise without a
+`seed` takes one from torch's global generator.
 """
 
 from typing import Any
 
 import numpy as np
+import torch
 from skimage.metrics import structural_similarity
 
 from spikeenv._core.aliases import Array
@@ -113,9 +115,7 @@ def interval_cv(spikes: Any, layout: Layout, *, ddof: int = 1) -> Array:
         )
 
 
-def drop_spikes(
-    spikes: Any, layout: Layout, probability: float, *, seed: int | None = None
-) -> Array:
+def drop_spikes(spikes: Any, layout: Layout, probability: float, *, seed: int | None = None) -> Any:
     """A copy of `spikes`, in their layout, from which each is lost with `probability`.
 
     Every non-zero value of an analog code counts as a spike.
@@ -124,7 +124,7 @@ def drop_spikes(
     kept = as_trains(spikes, layout).copy()
     places = np.flatnonzero(kept != 0)
     kept.ravel()[places[_generator(seed).random(len(places), np.float32) < probability]] = 0
-    return in_layout(kept, layout)
+    return _like(spikes, in_layout(kept, layout))
 
 
 def jitter_spikes(
@@ -135,11 +135,12 @@ def jitter_spikes(
     dt: float = 1.0,
     seed: int | None = None,
     merge: bool = True,
-) -> Array:
-    """Float32 `spikes`, in their layout, each moved by a Gaussian time of deviation `sigma` ms.
+) -> Any:
+    """`spikes`, in their layout, each moved by a Gaussian time of deviation `sigma` ms.
 
     A spike goes to the nearest step within the window. Those that land together become one; with
-    `merge=False` they add up, so that none is lost, and analog values are accepted.
+    `merge=False` they add up, so that none is lost, and analog values are accepted. A tensor of
+    floats keeps its dtype, and all else gives float32.
     """
     spread = real_number("sigma", sigma, minimum=0) / _step(dt)
     trains = as_fired(spikes, layout) if flag("merge", merge) else as_trains(spikes, layout)
@@ -153,7 +154,7 @@ def jitter_spikes(
         moved[targets] = 1
     else:
         np.add.at(moved, targets, trains.ravel()[places].astype(np.float32))
-    return in_layout(moved.reshape(trains.shape), layout)
+    return _like(spikes, in_layout(moved.reshape(trains.shape), layout))
 
 
 def reconstruction_error(frames: Any, estimates: Any) -> Array:
@@ -180,6 +181,13 @@ def ssim(frames: Any, estimates: Any, *, data_range: float = 1.0) -> Array:
             for a, b in zip(truth, guess, strict=True)
         ]
     )
+
+
+def _like(spikes: Any, noisy: Array) -> Any:
+    if not isinstance(spikes, torch.Tensor):
+        return noisy
+    dtype = spikes.dtype if spikes.is_floating_point() else None
+    return torch.from_numpy(noisy).to(spikes.device, dtype).contiguous()
 
 
 def _step(dt: float) -> float:

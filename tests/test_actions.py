@@ -157,7 +157,7 @@ def test_continuous_actions_at_the_bounds_are_legal(fired):
     ("spikes", "space", "error", "words"),
     [
         (torch.ones(2, 5), Box(0, 1, (2,)), ValueError, "multiple of 2"),
-        (torch.full((2, 4), 3), Box(0, 1, (2,)), ValueError, "rates from 0 to 1"),
+        (torch.full((2, 4), -1), Box(0, 1, (2,)), ValueError, "rates from 0 to 1"),
         (torch.ones(2, 4), Box(0, np.inf, (2,)), ValueError, "finite bounds"),
         (torch.ones(2, 4), Discrete(2), TypeError, "greedy"),
     ],
@@ -165,6 +165,17 @@ def test_continuous_actions_at_the_bounds_are_legal(fired):
 def test_continuous_names_bad_input(spikes, space, error, words):
     with pytest.raises(error, match=words):
         actions.continuous(spikes, "T", space)
+
+
+def test_nengos_tall_spikes_are_counted_rightly_or_refused():
+    spikes = np.zeros((4000, 2))  # so long that the mean rates stay under 1
+    spikes[:2, 0] = spikes[1:4, 1] = 1000
+    assert (actions.greedy(spikes, "T"), actions.first_spike(spikes, "T")) == (1, 0)
+    with pytest.raises(ValueError, match=r"reach 1000.*Nengo"):
+        actions.softmax(spikes, "T")
+    with pytest.raises(ValueError, match=r"reach 1000.*Nengo"):
+        actions.continuous(spikes, "T", Box(0, 1, (2,)))
+    assert shares(actions.softmax, spikes[:4] / 1000)[1] == pytest.approx(0.731, abs=0.015)
 
 
 def test_temperature_must_be_positive():

@@ -1,30 +1,38 @@
 """Synaptic operations, counted as NeuroBench does (Yik et al. 2023, arXiv:2304.04640)."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.module_tracker import ModuleTracker
+from torch.utils.weak import WeakIdKeyDictionary
 
 from spikeenv._core.arguments import real_number
+from spikeenv.nn._products import Product, matrix_product, products_of, summed_product
+from spikeenv.nn._weights import Made, Weights, tensors_in
 
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+# Beside the pointwise ones, the operators that may take a weight and an input, and sum no products.
+_HARMLESS = re.compile(
+    r"aten\.(.*(norm|index|scatter|gather|copy|fill|loss|foreach|fused_(adam|sgd)|fake_quant|prelu"
+    r"|equal|close).*|(cat|stack|where|embedding|take|lerp|addc...)_?\..*)"
+)
 
 
 class Operations:
     """Totals over all the calls, rows and time steps so far. Reading one waits for the device.
 
     Attributes:
-        layers: The `Operations` of each layer, by its name in the network.
+        layers: The `Operations` of each module that holds weights, by its name in the network.
     """
 
     def __init__(self) -> None:
         self.layers: dict[str, Operations] = {}
-        self._counts: Tensor | None = None  # the three below, on the layer's device
+        self._counts: Any = (0, 0, 0)  # the three below; once counted, on the layer's device
 
     @property
     def accumulates(self) -> int:
@@ -51,8 +59,7 @@ class Operations:
         return adding * self.accumulates + multiplying * self.multiply_accumulates
 
     def _total(self, kind: int) -> int:
-        own = 0 if self._counts is None else int(self._counts[kind])
-        return own + sum(layer._total(kind) for layer in self.layers.values())
+        return int(self._counts[kind]) + sum(layer._total(kind) for layer in self.layers.values())
 
     def __repr__(self) -> str:
         return (
@@ -63,9 +70,11 @@ class Operations:
 
 @contextlib.contextmanager
 def count_operations(network: nn.Module) -> Iterator[Operations]:
-    """Count the work of `network`'s Linear and Conv layers within a `with` block.
+    """Count the sums of products with `network`'s weights within a `with` block.
 
-    Biases and zero padding are not counted. A compiled network runs uncompiled in the block.
+    They are found among torch's operators, so any layer or function counts. An operator that takes
+    a weight and cannot be counted is a NotImplementedError. Biases, zero padding, gains and the
+    backward pass are not counted. A compiled network runs uncompiled in the block.
 
     >>> layer = torch.nn.Linear(3, 10)
     >>> with count_operations(layer) as operations:
@@ -75,59 +84,103 @@ def count_operations(network: nn.Module) -> Iterator[Operations]:
     """
     if not isinstance(network, nn.Module):
         raise TypeError(f"count_operations needs a torch.nn.Module, got {network!r}.")
-    total = Operations()
+    counter = _Counter(Weights(network))
     with contextlib.ExitStack() as undo:
-        for name, layer in network.named_modules():
-            if isinstance(layer, (nn.Linear, *_CONVOLUTIONS, *_TRANSPOSED)):
-                total.layers[name] = Operations()
-                hook = partial(_count, total.layers[name])
-                undo.enter_context(layer.register_forward_hook(hook, with_kwargs=True))
-        if not total.layers:
-            raise ValueError(
-                f"{type(network).__name__} has no Linear or Conv layer to count. Give the module "
-                "that holds them, before any tracing or scripting."
-            )
-        if "torch._dynamo" in sys.modules:  # code that is already compiled would skip the hooks
+        if "torch._dynamo" in sys.modules:  # compiled code would hide its operators
             undo.enter_context(torch.compiler.set_stance("force_eager"))
-        yield total
+        # So would fused attention, and a cast from before the block would hide its weight.
+        attention = torch.backends.mha
+        undo.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        torch.clear_autocast_cache()
+        _COUNTERS.append(undo.enter_context(counter))
+        undo.callback(_COUNTERS.remove, counter)
+        yield counter.total
 
 
-def _count(into: Operations, layer: Any, args: Any, kwargs: Any, output: Tensor) -> None:
-    x = (args[0] if args else next(iter(kwargs.values()))).detach()
-    active, connected = x != 0, layer.weight != 0
-    if isinstance(layer, nn.Linear):
-        rows = active.reshape(-1, layer.in_features)
-        effective = (rows.sum(0) * connected.sum(0)).sum()
-        dense = torch.full_like(effective, len(rows) * connected.numel())
-    else:
-        images = active.reshape(-1, *x.shape[-len(layer.kernel_size) - 1 :])
-        effective = _convolved_pairs(layer, images, connected)
-        dense = len(images) * _convolved_pairs(
-            layer, torch.ones_like(images[:1]), torch.ones_like(connected)
-        )
-    is_spiking = ((x.abs() == 1) == active).all()
-    counts = torch.stack([effective * is_spiking, effective * ~is_spiking, dense])
-    into._counts = counts if into._counts is None else into._counts + counts
+@contextlib.contextmanager
+def counted_as(*factors: Tensor) -> Iterator[None]:
+    """Count the block as `linear(*factors)`, for which it is a shortcut; with none, as no work."""
+    for counter in _COUNTERS:
+        counter.paused = True
+    try:
+        for counter in _COUNTERS if factors else ():
+            counter.add(matrix_product(factors[1], factors[0].flatten(0, -2).T))
+        yield
+    finally:
+        for counter in _COUNTERS:
+            counter.paused = False
 
 
-def _convolved_pairs(layer: Any, active: Tensor, connected: Tensor) -> Tensor:
-    """How often the layer multiplies an `active` input by a `connected` weight."""
-    kind = active.device.type
-    casts = torch.amp.is_autocast_available(kind)  # half precision would stop counting at 256
-    # A group's output channels all see the same inputs, so one channel can count for them.
-    with torch.autocast(kind, enabled=False) if casts else contextlib.nullcontext():
-        if isinstance(layer, _TRANSPOSED):
-            convolve = getattr(nn.functional, f"conv_transpose{len(layer.kernel_size)}d")
-            shape = (
-                layer.stride,
-                layer.padding,
-                layer.output_padding,
-                layer.groups,
-                layer.dilation,
-            )
-            pairs = convolve(active.float(), connected.sum(1, keepdim=True).float(), None, *shape)
+class _Counter(TorchDispatchMode):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.total, self.paused, self._weights = Operations(), False, weights
+        self.total.layers = {name: Operations() for name in weights.layers}
+        self._factors: Any = WeakIdKeyDictionary()  # of elementwise products, until they are summed
+        self._tracker = ModuleTracker()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator would import the compiler, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.paused or self._tracker.is_bw:
+            return func(*args, **kwargs)
+        if torch.is_inference_mode_enabled():  # where operators such as linear arrive whole
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        result, name = func(*args, **kwargs), func.overloadpacket.__name__.rstrip("_")
+        weights, given = self._weights, tensors_in(*args, *kwargs.values())
+        if torch.ScriptObject in map(type, args) and func.namespace != "profiler":
+            raise _cannot_count(func, "")  # a quantized layer packs its weights so
+        if given and not weights.knows_any(given) and name not in ("sum", "mean"):
+            return result
+        products = products_of(name, args, result)
+        if name in ("sum", "mean") and args[0] in self._factors:
+            products = summed_product(*self._factors[args[0]], *args[:2])
+        elif name == "mul" and sum(map(weights.is_own, given)) == len(given) - 1 == 1:
+            self._factors[result] = sorted(given, key=weights.is_own)
+        elif not products:
+            # Attention's mask follows its query, key and value.
+            self._refuse_hidden_products(func, given[:3] if "scaled_dot" in name else given)
+        # A product of parameters, such as two low-rank factors, only makes a weight.
+        if any(weights[x].made < Made.PARAMETERS for product in products for x in product.factors):
+            for product in products:
+                self.add(product)
+            weights.set(result)
         else:
-            weights = connected.reshape(layer.groups, -1, *connected.shape[1:]).sum(1).float()
-            pairs = layer._conv_forward(active.float(), weights, None)
-    total: Tensor = pairs.round().long().sum()
-    return total
+            weights.follow(name, given, result)
+        return result
+
+    def _refuse_hidden_products(self, func: Any, given: list[Tensor]) -> None:
+        if len(given) > 1 and torch.Tag.pointwise not in func.tags:
+            layers = [self._weights[x].layer for x in given if self._weights.is_matrix(x)]
+            has_input = any(self._weights[x].made < Made.STORED for x in given)
+            if layers and has_input and not _HARMLESS.match(str(func)):
+                raise _cannot_count(func, layers[0])
+
+    def add(self, product: Product) -> None:
+        """Count `product`, if one of its factors is a weight."""
+        (a, b), weights = product.factors, self._weights
+        origin, x = (weights[a], b) if weights[a][:2] > weights[b][:2] else (weights[b], a)
+        if origin.made > Made.NOTHING:
+            layer = self.total.layers.setdefault(origin.layer, Operations())
+            x = x.detach().to_dense()
+            effective, dense = product.pairs()
+            is_spiking = (x.sign() == x).all()
+            counts = (effective * is_spiking, effective * ~is_spiking, dense)
+            layer._counts = [old + new for old, new in zip(layer._counts, counts, strict=True)]
+
+
+def _cannot_count(operator: object, layer: str) -> NotImplementedError:
+    whose = f"the weights of {layer!r}" if layer else "weights"
+    return NotImplementedError(
+        f"count_operations cannot count {operator}, which takes {whose}. Write that step with "
+        "float matrix products or convolutions, or count the other modules by themselves."
+    )
+
+
+_COUNTERS: list[_Counter] = []

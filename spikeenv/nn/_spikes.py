@@ -1,9 +1,11 @@
 """An encoder inside a network, with a gradient."""
 
-import itertools
-import weakref
+import contextlib
+import functools
+import pickle
 from typing import Any
 
+import cloudpickle
 import torch
 from torch import Tensor
 
@@ -18,10 +20,6 @@ from spikeenv.encoders import (
 )
 from spikeenv.encoders._inputs import as_keys, batch_error
 from spikeenv.encoders._writers import Output, pick_writer
-
-# A compiled graph can hold a number but not an encoder, so it looks its module up here.
-_MODULES: "weakref.WeakValueDictionary[int, Spikes]" = weakref.WeakValueDictionary()
-_NUMBERS = itertools.count()
 
 
 def slope_of(encoder: Encoder) -> float | None:
@@ -56,15 +54,13 @@ class Spikes(torch.nn.Module):
                 f"Spikes needs an Encoder, such as RegularEncoder(time=5), got {encoder!r}."
             )
         self.encoder, self.time_first = encoder, flag("time_first", time_first)
-        self._enlist()
 
-    def _enlist(self) -> None:
-        self._number = next(_NUMBERS)
-        _MODULES[self._number] = self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._enlist()
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "encoder":  # a graph can hold text, but no object
+            self._pickled = ""
+            with contextlib.suppress(TypeError, pickle.PicklingError):  # only compiling needs it
+                self._pickled = cloudpickle.dumps(value).hex()
 
     def forward(self, x: Tensor, keys: Any = None) -> Tensor:
         """Spikes on the device of `x`, and in its dtype if that is a float.
@@ -94,8 +90,10 @@ class Spikes(torch.nn.Module):
     def _encode(self, x: Tensor, keys: Any) -> Tensor:
         if not torch.compiler.is_compiling():
             return self._encode_now(x, keys)
+        if not self._pickled:
+            raise TypeError("To be compiled or exported, Spikes needs an encoder that pickles.")
         keys, shape = torch.as_tensor(keys), list(self._shape_for(x))
-        spikes: Tensor = _encode_in_graph(x.detach(), keys, self._number, shape)
+        spikes: Tensor = _encode_in_graph(x.detach(), keys, self._pickled, self.time_first, shape)
         return spikes
 
     def _shape_for(self, x: Tensor) -> tuple[int, ...]:
@@ -140,16 +138,23 @@ class _WithSlope(torch.autograd.Function):
         return total if ctx.slope == 1 else total * ctx.slope, None, None, None
 
 
+@functools.lru_cache(64)
+def _module_of(encoder: str, time_first: bool) -> Spikes:
+    return Spikes(pickle.loads(bytes.fromhex(encoder)), time_first=time_first)
+
+
 # The schema is written out, since torch 2.6 cannot infer it from these annotations.
 @torch.library.custom_op(
     "spikeenv::encode",
     mutates_args=(),
-    schema="(Tensor x, Tensor keys, SymInt module, SymInt[] shape) -> Tensor",
+    schema="(Tensor x, Tensor keys, str encoder, bool time_first, SymInt[] shape) -> Tensor",
 )
-def _encode_in_graph(x: Tensor, keys: Tensor, module: int, shape: list[int]) -> Tensor:
-    return _MODULES[module]._encode_now(x, keys)
+def _encode_in_graph(
+    x: Tensor, keys: Tensor, encoder: str, time_first: bool, shape: list[int]
+) -> Tensor:
+    return _module_of(encoder, time_first)._encode_now(x, keys)
 
 
 @_encode_in_graph.register_fake
-def _(x: Tensor, keys: Tensor, module: int, shape: list[int]) -> Tensor:
+def _(x: Tensor, keys: Tensor, encoder: str, time_first: bool, shape: list[int]) -> Tensor:
     return x.new_empty(shape)

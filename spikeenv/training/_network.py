@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from spikeenv._core.aliases import Array, Info
 from spikeenv.encoders import Encoder
 from spikeenv.nn import GaussianFields, RunningNorm, Spikes
+from spikeenv.nn._operations import counted_as
 from spikeenv.preprocess._learned_fields import LearnedFields
 from spikeenv.training._heads import Head
 from spikeenv.training._neurons import SpikingLayer
@@ -83,8 +84,9 @@ class Readout(nn.Linear):
     """Spikes `(T, B, N)` to `(B, outputs)`: the mean over time of a linear layer's output."""
 
     def forward(self, input: Tensor) -> Tensor:
-        # Pooling first is less work. count_operations sees the spikes, and so counts accumulates.
-        return super().forward(input.mean(0))
+        # Pooling first is less work here, but a chip would add up each spike's weights.
+        with counted_as(input, self.weight):
+            return super().forward(input.mean(0))
 
 
 class DenseNetwork(nn.Module):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.jit import kernel
+from spikeenv.nn._operations import counted_as
 
 # PopSAN's neurons.
 _CURRENT_DECAY, _MEMBRANE_DECAY, _THRESHOLD = 0.5, 0.75, 0.5
@@ -35,7 +36,8 @@ class SpikingLayer(torch.nn.Module):
     def forward(self, spikes: Tensor) -> Tensor:
         inputs = self.synapses(spikes)
         if self.usual_input is not None:
-            inputs = inputs - self.usual_input @ self.synapses.weight.T
+            with counted_as():  # a constant bias
+                inputs = inputs - self.usual_input @ self.synapses.weight.T
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         in_kernels = inputs.is_cpu and inputs.dtype is torch.float32 and not is_traced
         return (_InKernels.apply if in_kernels else _in_torch)(inputs)

@@ -127,6 +127,16 @@ def test_noise_without_a_seed_follows_torchs_generator(noisy):
         assert (noisy(spikes, "T", 0.5) == first).all() and (first != second).any()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.bool])
+@pytest.mark.parametrize("noisy", [stats.drop_spikes, stats.jitter_spikes])
+def test_noise_on_a_tensor_gives_a_tensor_that_the_same_network_takes(noisy, dtype):
+    found = noisy(torch.tensor(SQUARE).to(dtype), "TB", 0.5, seed=0)
+    expected = noisy(SQUARE, "TB", 0.5, seed=0)
+    assert isinstance(expected, np.ndarray) and found.float().tolist() == expected.tolist()
+    assert found.is_contiguous()
+    assert found.dtype == (torch.tensor(expected).dtype if dtype is torch.bool else dtype)
+
+
 def test_jittered_spikes_merge_or_add_up_within_the_window():
     full = np.ones((5, 100))
     assert (stats.jitter_spikes(full, "T", 3, merge=False).sum(0) == 5).all()
@@ -143,6 +153,7 @@ def test_jittered_spikes_merge_or_add_up_within_the_window():
         (lambda: stats.rate([0, 1], "BT"), r"\(B, T, ...\)"),
         (lambda: stats.rate(np.zeros((1, 0, 3)), "BT"), "no empty axis"),
         (lambda: stats.rate(0.5 * TRAIN, "T"), "hold 0.5.*spikes != 0"),
+        (lambda: stats.rate(1000 * TRAIN, "T"), "hold 1000.*spikes != 0"),
         (lambda: stats.rate([np.nan, 1], "T"), "hold nan"),
         (lambda: stats.rate(TRAIN, "T", dt=0), "dt must be"),
         (lambda: stats.rate("spikes", "T"), "array of numbers"),

@@ -3,12 +3,14 @@
 import functools
 import itertools
 import pickle
+import random
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
 
+import spikeenv
 from spikeenv import encoders as e
 from spikeenv.encoders._callable import as_encoder
 from spikeenv.testing import check_encoder
@@ -175,6 +177,35 @@ def test_a_callable_may_reuse_its_buffer_or_return_numpy():
     encoder = as_encoder(twice, (60,))
     assert torch.equal(encoder.encode(frames, KEYS), e.RepeatEncoder(2).encode(frames, KEYS))
     assert encoder.encode(frames, KEYS, start=1, device="meta").shape == (3, 1, 60)
+
+
+@pytest.mark.parametrize(
+    "draw", [torch.rand, np.random.rand, lambda n: [random.random() for _ in range(n)]]
+)
+def test_a_random_callable_follows_its_key_and_leaves_the_generators_alone(draw):
+    def states():
+        return pickle.dumps(
+            (torch.get_rng_state().numpy(), np.random.get_state(), random.getstate())
+        )
+
+    before, frames = states(), torch.full((4, 200), 0.5)
+    encoder = as_encoder(lambda x: (torch.as_tensor(draw(200)) < x)[None], (200,))
+    spikes = encoder.encode(frames, [7, 8, 7 + 2**32, 7])
+    assert states() == before
+    draw(1)
+    assert spikes[0].equal(spikes[3]) and spikes[1].equal(encoder(frames[1], seed=8))
+    for other in spikes[1:3]:
+        assert (other == spikes[0]).float().mean() == pytest.approx(0.5, abs=0.12)
+
+
+def test_norses_seconds_become_ms_and_are_stored_as_seconds():
+    norse = peers.load("norse.torch")
+    env = spikeenv.GymEnvironment("CartPole-v1", norse.PoissonEncoder(32))
+    assert (env.encoder.time, env.encoder.dt) == (32, 1)
+    assert env.reset(seed=0)[0].equal(env.reset(seed=0)[0])
+    stored = env.state_dict()["config"]["encoder"]
+    assert (stored["time"], stored["dt"]) == (0.032, 0.001)
+    assert as_encoder(norse.PoissonEncoder(4, dt=0.0005), (3,)).dt == 0.5
 
 
 def test_a_callable_must_keep_its_number_of_steps():

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -190,6 +192,34 @@ def test_a_copy_compiles_into_one_graph_and_is_still_counted():
     with count_operations(compiled) as operations:
         outputs_and_gradients(network, compiled)
     assert operations.dense == 3 * 20 * 12 * 10
+
+
+def test_copies_share_one_compilation_and_other_encoders_get_their_own():
+    graphs, x = [], torch.tensor([[0.875, 0.125, 0.375]])
+    network = torch.nn.Sequential(Spikes(e.RegularEncoder(8)))
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    for _ in range(10):
+        network = copy.deepcopy(network)
+        assert torch.compile(network, backend=backend, fullgraph=True)(x).sum() == 11
+    assert len(graphs) == 1
+    network[0].encoder = e.RegularEncoder(8, max_prob=0.5)
+    assert torch.compile(network, backend=backend, fullgraph=True)(x).sum() == 3 + 0 + 1
+
+
+def test_an_exported_program_holds_its_encoder(tmp_path):
+    x = torch.tensor([[0.875, 0.125, 0.375]])
+    torch.export.save(torch.export.export(Spikes(e.RegularEncoder(8)), (x,)), tmp_path / "s.pt2")
+    script = f"""
+import torch, spikeenv.nn
+other = spikeenv.nn.Spikes(spikeenv.encoders.LatencyEncoder(8))
+print(torch.export.load("s.pt2").module()(torch.tensor({x.tolist()})).sum(1).tolist())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed == "[[7.0, 1.0, 3.0]]\n"
 
 
 def test_autocast_changes_no_spike():

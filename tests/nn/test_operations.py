@@ -4,9 +4,11 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from spikeenv.nn import count_operations
+from tests import peers
 
 
 def totals(operations):
@@ -68,11 +70,127 @@ def test_pruned_layers_of_every_kind(make, shape):
     assert 0 < effective < dense
 
 
+class Holder(nn.Module):
+    """Weights `(4, 3)`, half of them zero, held in several ways, for any `function(self, x)`."""
+
+    def __init__(self, function):
+        super().__init__()
+        w = torch.tensor([[1.0, 2, 3], [4, 0, 0], [0, 0, 0], [5, 0, 6]])
+        self.w, self.gain = nn.Parameter(w), nn.Parameter(torch.ones(4))
+        self.identity = nn.Parameter(torch.eye(3))
+        self.register_buffer("fixed", w.clone())
+        self.listed, self.function = [w.clone()], function
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+WAYS = {
+    "@": lambda m, x: x @ m.w,
+    "weight first": lambda m, x: m.w.T @ x.T,
+    "linear": lambda m, x: F.linear(x, m.w.T, m.gain[:3]),
+    "einsum": lambda m, x: torch.einsum("bi,io->bo", x, m.w),
+    "tensordot": lambda m, x: torch.tensordot(x, m.w, 1),
+    "batched": lambda m, x: x[:, None] @ m.w.expand(2, 4, 3),
+    "by vectors": lambda m, x: [row @ column for row in x for column in m.w.T],
+    "by rows": lambda m, x: [m.w.T @ row for row in x],
+    "broadcast": lambda m, x: (x[:, :, None] * m.w).sum(1),
+    "convolution": lambda m, x: F.conv1d(x[:, :, None], m.w.T[:, :, None]),
+    "buffer": lambda m, x: x @ m.fixed,
+    "in a list": lambda m, x: x @ m.listed[0],
+    "data": lambda m, x: x @ m.w.data,
+    "sparse": lambda m, x: torch.sparse.mm(m.w.T.to_sparse(), x.T),
+    "masked": lambda m, x: (x * m.gain) @ (m.w * torch.ones(4, 3)),
+    "masked buffer": lambda m, x: x @ (m.fixed * torch.ones(4, 3)),
+    "plastic": lambda m, x: x @ (m.w + 0 * x.sum()),
+    "filled in": lambda m, x: ((w := torch.empty(4, 3))[:].copy_(m.w), x @ w),
+    "summed by hand": lambda m, x: [(x * column).sum(1) for column in m.w.T],
+    "factored": lambda m, x: x @ (m.w @ m.identity),
+    "joined": lambda m, x: x.double() @ torch.cat([m.w[:2], m.w[2:]]).double(),
+    "then no weight": lambda m, x: (y := x @ m.w + m.gain[:3]) @ y.T,
+    "indices": lambda m, x: F.embedding_bag(
+        x.nonzero()[:, 1], m.w, torch.tensor([0, 2]), mode="sum"
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_product_counts_however_it_is_written(way, mode):
+    network = Holder(WAYS[way])
+    with mode(), count_operations(network) as operations:
+        network(torch.tensor([[1.0, 0, 1, 0], [1, 1, 0, 1]]))
+    assert totals(operations) == (3 + 0 + 3 + 1 + 2, 0, 2 * 12)
+
+
+@pytest.mark.parametrize(
+    ("make", "dense"),
+    [
+        (lambda: nn.RNN(4, 6), 10 * 6),
+        (lambda: nn.GRU(4, 6), 10 * 18),
+        (lambda: nn.LSTM(4, 6, 2, bidirectional=True), 2 * (10 + 18) * 24),
+        (lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 4 * 16 + 2 * 32),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 6)), 24),
+        (lambda: nn.Sequential(nn.LayerNorm([3, 4]), nn.LazyLinear(6)), 24),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_torchs_layers_by_the_sizes_of_their_weights(make, dense, mode):
+    network, x = make().eval(), torch.randn(5, 3, 4)
+    network(x)
+    with mode(), count_operations(network) as operations:
+        network(x)
+    assert operations.dense == 15 * dense
+
+
+def test_an_lstm_skips_its_first_state_of_zeros():
+    network = nn.LSTM(4, 6, bidirectional=True)
+    with count_operations(network) as operations:
+        network(torch.ones(5, 1, 4))
+    assert totals(operations) == (2 * 5 * 4 * 24, 2 * 4 * 6 * 24, 2 * 5 * 10 * 24)
+
+
+def test_recurrent_cells_of_norse_and_snntorch():
+    cell, readout = peers.load("norse.torch").LIFRecurrentCell(4, 6), nn.Linear(6, 2)
+    with count_operations(nn.ModuleList([cell, readout])) as operations:
+        readout(cell(torch.ones(1, 4))[0])
+    assert [layer.dense for layer in operations.layers.values()] == [4 * 6 + 6 * 6, 6 * 2]
+
+    cell = peers.load("snntorch").RLeaky(0.9, linear_features=6, init_hidden=True)
+    cell(torch.full((2, 6), 9.0))  # all fire, and the cell keeps that in a buffer
+    with count_operations(cell) as operations:
+        cell(torch.zeros(2, 6))
+    assert totals(operations) == (72, 0, 72)
+
+
+def test_learning_and_other_networks_are_not_counted():
+    layer, other = nn.Linear(3, 3), nn.Linear(3, 3)
+    optimizer = torch.optim.SGD(layer.parameters(), 0.1, momentum=0.9)
+    with count_operations(layer) as operations:
+        for _ in range(2):
+            other(layer(other(torch.ones(3)))).sum().backward()
+            optimizer.step()
+    assert totals(operations) == (0, 18, 18)
+
+
+@pytest.mark.parametrize(
+    ("way", "name"),
+    [
+        (lambda m, x: F.bilinear(x, x[:, :3], m.w[None]), "_trilinear"),
+        (lambda m, x: torch.cdist(x, m.w.T, p=1), "cdist"),
+    ],
+)
+def test_what_cannot_be_counted_is_named(way, name):
+    network = nn.Sequential(Holder(way))
+    with pytest.raises(NotImplementedError, match=f"{name}.*'0'"), count_operations(network):
+        network(torch.ones(2, 4))
+
+
 def test_counting_reads_nothing_back_from_a_device():
     network = nn.Sequential(nn.Conv1d(1, 2, 3), nn.Linear(3, 2)).to("meta")
     with count_operations(network) as operations:
         network(torch.empty(4, 1, 5, device="meta"))
-    assert all(layer._counts.is_meta for layer in operations.layers.values())
+    assert list(operations.layers) == ["0", "1"]
 
 
 def test_an_error_leaves_no_hook_behind():
@@ -84,5 +202,5 @@ def test_an_error_leaves_no_hook_behind():
 
 
 def test_a_network_with_nothing_to_count_is_refused():
-    with pytest.raises(ValueError, match="no Linear or Conv"), count_operations(nn.ReLU()):
+    with pytest.raises(ValueError, match="no weights"), count_operations(nn.ReLU()):
         pass
