@@ -53,10 +53,11 @@ def _render_mode(env_id: str) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"), make_env(env_id, "rgb_array", {}) as env:
             env.reset(seed=0)
-            return None if env.render() is None else "rgb_array"
+            screen = env.render()
     except Exception as error:  # each renderer has its own errors
         print(f"The GIF will have no screen, since the env does not render here: {error}")
         return None
+    return None if screen is None else "rgb_array"
 
 
 def _measure(env: GymEnvironment, steps: int, seed: int) -> tuple[float, float]:

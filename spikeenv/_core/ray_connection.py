@@ -48,19 +48,21 @@ def connect_ray(address: str = "local") -> Iterator[None]:
             )
         yield
         return
-    handler = signal.getsignal(signal.SIGTERM)
+    users, rays = signal.getsignal(signal.SIGTERM), None  # `ray.init` sets a handler of its own
     try:
-        try:
-            if local := _LOCAL.fullmatch(address):
-                _start(ray, int(local[1]) if local[1] else None)
-            else:
-                _join(ray, address)
-        finally:
-            if signal.getsignal(signal.SIGTERM) != handler:  # `ray.init` sets its own
-                signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
+        if local := _LOCAL.fullmatch(address):
+            _start(ray, int(local[1]) if local[1] else None)
+        else:
+            _join(ray, address)
+        rays = signal.getsignal(signal.SIGTERM)
+        # Where the user has no handler, Ray's stays: without it, SIGTERM leaves processes behind.
+        if users not in (signal.SIG_DFL, rays):
+            signal.signal(signal.SIGTERM, users or signal.SIG_DFL)
         yield
     finally:
         ray.shutdown()
+        if users != (now := signal.getsignal(signal.SIGTERM)) and rays in (now, None):
+            signal.signal(signal.SIGTERM, users or signal.SIG_DFL)
 
 
 def _start(ray: Any, workers: int | None) -> None:

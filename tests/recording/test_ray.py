@@ -109,7 +109,7 @@ def stand_in(monkeypatch):
 def test_the_users_handler_of_sigterm_is_put_back(stand_in, users):
     signal.signal(signal.SIGTERM, users)
     with pytest.raises(KeyError), spikeenv.connect_ray("local"):
-        assert signal.getsignal(signal.SIGTERM) == users
+        assert signal.getsignal(signal.SIGTERM) == (users or stand_in.handler)
         raise KeyError
     assert signal.getsignal(signal.SIGTERM) == users
     with spikeenv.connect_ray("local"):
