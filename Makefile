@@ -26,8 +26,9 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# It serves the whole folder, so that the notebooks' links into docs/ open.
 notebooks: $(VENV)/.notebooks
-	$(BIN)/jupyter lab notebooks --ip 127.0.0.1 --LabApp.news_url=None \
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks --ip 127.0.0.1 --LabApp.news_url=None \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(ARGS)
 
 $(VENV)/.base: pyproject.toml $(CONSTRAINTS)

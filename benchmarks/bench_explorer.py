@@ -55,4 +55,4 @@ def figures() -> Iterator[Figure]:
         return Figure(f"{words}, over a Matplotlib figure", ratio, detail, at_most=target)
 
     yield from (row(name, name, 1) for name in redraws)
-    yield row("Another setting, until its fidelity and findings have come too", "measured")
+    yield row("Another setting, until its R² and findings have come too", "measured")

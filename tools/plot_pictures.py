@@ -34,12 +34,13 @@ def stages() -> None:
 
 def explorer(folder: Path) -> None:
     with lab.server(folder) as address, lab.browser_page() as page:
+        page.set_viewport_size({"width": 1340, "height": 1400})  # for the code too
         notebook = lab.Notebook(page, address, folder / "explorer.ipynb", CELL)
-        notebook.shows(r"fidelity \d.*fidelity \d")
-        left, top = INPUT[0], INPUT[1] + 100  # below the bricks
-        is_ball = notebook.pixels()[top : top + 120, left : left + 240].min(-1) == 255
+        notebook.shows(r"R² \d.*R² \d")
+        left, top = INPUT[0], INPUT[1] + 66  # below the bricks
+        is_ball = notebook.pixels()[top : top + 80, left : left + 160].min(-1) == 255
         places = np.argwhere(is_ball)[:, ::-1] + (left, top)
-        notebook.drag(places.min(0) - 2.0, places.max(0) + 2.0)
+        notebook.drag(places.min(0) - 0.5, places.max(0) + 1.5)
         notebook.slide("time step", 12)
         notebook.shows("picked.*at 12 ms")
         page.mouse.click(0, 0)  # no control keeps the focus

@@ -11,7 +11,8 @@ from spikeenv._core.outputs import check_output, write_picture
 from spikeenv._core.progress import progress_bar
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._wrappers.ids import make_env
-from spikeenv.plot._episode import episode, gif_path
+from spikeenv.plot._animation import gif_path
+from spikeenv.plot._episode import episode
 
 _MOST_DRAWN = 300
 

@@ -1,4 +1,4 @@
-from ._episode import Animation as Animation
+from ._animation import Animation as Animation
 from ._episode import episode as episode
 from ._explorer import explorer as explorer
 from ._spikes import interval_histogram as interval_histogram

@@ -1,11 +1,11 @@
 """Draws one frame of any shape."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -44,11 +44,18 @@ def shown_range(frames: Any, space: Box | None = None) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
+def picture_parts(env: Any, frames: Array) -> dict[str, Array]:
+    """The parts of `env`'s frames `(N, L)` that are pictures, such as MiniGrid's view."""
+    with suppress(ValueError):  # it has no parts
+        return {str(name): part for name, part in env.split(frames).items() if part.ndim > 2}
+    return {}
+
+
 def mosaic(frame: Array) -> Array:
     """The planes of `(..., H, W)` in a grid, row by row, with NaN between them."""
     height, width = frame.shape[-2:]
     planes = frame.reshape(-1, height, width)
-    columns, gap = _mosaic_grid(len(planes), width)
+    columns, gap = math.ceil(math.sqrt(len(planes))), 1 + width // 40
     rows = math.ceil(len(planes) / columns)
     grid = np.full((rows * columns, height + gap, width + gap), np.nan, np.float32)
     grid[: len(planes), :height, :width] = planes
@@ -58,52 +65,23 @@ def mosaic(frame: Array) -> Array:
 
 def panel_width(frame: Array) -> float:
     """The inches that suit `frame` in a row of panels about 2.2 high."""
-    if frame.ndim < 2:
-        return 2.4
-    height, width = frame.shape[1:] if _is_colour(frame) else mosaic(frame).shape
+    height, width = (1, 1) if frame.ndim < 2 else frame.shape[-2:]
     return min(max(2.1 * width / height, 1.4), 3.4)
 
 
-def _is_colour(frame: Array) -> bool:
-    return frame.ndim == 3 and len(frame) == 3
-
-
-def plane_corners(frame: Array) -> list[tuple[int, int]]:
-    """The column and row at which each plane of `(..., H, W)` begins in its `mosaic`."""
-    height, width = frame.shape[-2:]
-    count = frame.size // (height * width)
-    columns, gap = _mosaic_grid(count, width)
-    return [(i % columns * (width + gap), i // columns * (height + gap)) for i in range(count)]
-
-
-def _mosaic_grid(planes: int, width: int) -> tuple[int, int]:
-    """The number of columns, and the pixels between two planes."""
-    return math.ceil(math.sqrt(planes)), 1 + width // 40
-
-
-def draw_frame(ax: Axes, frame: Array, low: float, high: float) -> Artist:
+def draw_frame(ax: Axes, frame: Array, low: float, high: float) -> None:
     """A vector as bars, `(3, H, W)` in colour, and any other `(..., H, W)` as gray planes."""
     if frame.ndim < 2:
-        return draw_bars(ax, frame, low, high)
-    ax.set(xticks=[], yticks=[])
-    pixels = pixels_of(frame, low, high)
-    fits = len(pixels) <= ax.bbox.height  # shrinking by "nearest" would lose small objects
-    return ax.imshow(pixels, interpolation="nearest" if fits else "antialiased")
-
-
-def pixels_of(image: Array, low: float, high: float) -> Array:
-    """The uint8 picture `(height, width, 3)` of an image `(..., H, W)`."""
-    picture = image.transpose(1, 2, 0) if _is_colour(image) else mosaic(image)[..., None]
+        edges = (np.arange(frame.size)[:, None] + [-0.4, 0.4]).ravel()
+        heights = np.zeros(len(edges) - 1)  # every second stair is a gap
+        heights[::2] = frame.ravel()
+        ax.stairs(heights, edges, fill=True, color="C0")
+        ax.set(xlim=(-0.6, frame.size - 0.4), ylim=(low, high), xlabel="element", ylabel="value")
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        return
+    picture = frame.transpose(1, 2, 0) if frame.shape[:-2] == (3,) else mosaic(frame)[..., None]
     shades = ((picture.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255).round()
-    return np.where(np.isnan(shades), _BETWEEN_PLANES, shades).astype(np.uint8, order="C")
-
-
-def draw_bars(ax: Axes, values: Array, low: float, high: float) -> Artist:
-    """One bar for each element of a vector."""
-    edges = (np.arange(values.size)[:, None] + [-0.4, 0.4]).ravel()
-    heights = np.zeros(len(edges) - 1)  # every second stair is a gap
-    heights[::2] = values.ravel()
-    bars = ax.stairs(heights, edges, fill=True, color="C0")
-    ax.set(xlim=(-0.6, values.size - 0.4), ylim=(low, high), xlabel="element", ylabel="value")
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    return bars
+    pixels = np.where(np.isnan(shades), _BETWEEN_PLANES, shades).astype(np.uint8)
+    fits = len(pixels) <= ax.bbox.height  # shrinking by "nearest" would lose small objects
+    ax.imshow(pixels, interpolation="nearest" if fits else "antialiased")
+    ax.set(xticks=[], yticks=[])

@@ -6,19 +6,10 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from spikeenv._core.aliases import Array
-from spikeenv.plot._frame_panel import ROW_HEIGHT
+from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.layouts import as_numbers
 from spikeenv.plot._neurons import Neurons, Region
-from spikeenv.plot._sheet import (
-    FAINT_INK,
-    INK,
-    Area,
-    Point,
-    Sheet,
-    averaged,
-    first_pixel,
-    pixel_starts,
-    stretched,
-)
+from spikeenv.plot._sheet import FAINT_INK, INK, ROW_HEIGHT, Area, Point, Sheet, averaged, stretched
 
 AXIS_HEIGHT = 38  # of the times and their caption, below the raster
 _BAND, _PRESENT = (232, 238, 246), (240, 130, 0)
@@ -60,25 +51,22 @@ class RasterPanel:
 
     def label_rows(self, sheet: Sheet, room: int) -> None:
         """Name the rows in the `room` pixels to the left."""
-        area, count = self.area, len(self.numbers)
-        most = area.height // ROW_HEIGHT
-        for row, label in self.neurons.labels(self.numbers, most):
-            y = area.top + (row + 0.5) * area.height / count
-            sheet.write((area.left - 6, y), label, room - 6, "rm", 11 if count < 16 else 10)
-        if caption := self.neurons.caption(self.numbers, most):
+        area = self.area
+        sheet.label_rows(area, self.neurons, self.numbers, room)
+        if caption := self.neurons.caption(self.numbers, area.height // ROW_HEIGHT):
             sheet.write((area.left - 6, area.top - 10), caption, room, "rm", 10, FAINT_INK)
 
     def region_at(self, start: Point, end: Point) -> Region | None:
         """The place of the rows that a drag covers, if it begins here."""
         if not self.area.holds(start):
             return None
-        first, stop = self.area.rows_between(start, end, len(self.numbers))
+        first, stop = self.area.cells_between(start, end, "rows", len(self.numbers))
         return self.neurons.around(self.numbers[first:stop])
 
     def _bands(self) -> Array:
         """`(height, 3)`: white, with every second group tinted if the groups can be told apart."""
         edges, height = self.neurons.group_edges(self.numbers), self.area.height
-        group = edges.searchsorted(pixel_starts(len(self.numbers), height), "right")
+        group = edges.searchsorted(np.arange(height) * len(self.numbers) // height, "right")
         is_tinted = (group % 2 == 0) & (len(edges) < height / 5)
         return np.where(is_tinted[:, None], _BAND, 255).astype(np.float32)
 
@@ -93,17 +81,24 @@ class RasterPanel:
         else:
             shares = shares / max(np.abs(train).max(), 1e-30)
         darkness = stretched(stretched(shares.astype(np.float32), width, 1), height, 0)
-        if train.dtype == bool and width >= 2 * steps and height >= count:  # room for marks
-            middles = (pixel_starts(steps, width) + 0.5) * width / steps
+        if train.dtype == bool and width >= 2 * steps:  # there is room for a mark at each step
+            aside = ((np.arange(width) + 0.5) * steps / width % 1 - 0.5) * width / steps
             reach = min(width / steps / 4, _WIDEST_MARK / 2)
-            distance = np.arange(width) + 0.5 - middles
-            darkness[:, (distance <= -reach) | (distance > reach)] = 0
-        if height >= 4 * count:
-            darkness[[first_pixel(row, count, height) for row in range(count)]] = 0
+            darkness[:, (aside <= -reach) | (aside > reach)] = 0
+        if height >= 4 * count:  # and for a gap between rows
+            darkness[np.arange(height) * count % height < count] = 0
         return darkness
+
+
+def train_of(codec: SpikeCodec, frame: Array, key: int) -> Array:
+    """The `compact` spikes `(T, N)` of one observation, whatever the codec's layout and dtype."""
+    spikes = codec.encode(frame[None], [key]).reshape(codec.encoder.steps, -1)
+    return compact(as_numbers("spikes", spikes))
 
 
 def compact(train: Array) -> Array:
     """A train as bool, unless it is analog."""
+    if not np.isfinite(train).all():
+        raise ValueError("The spikes hold NaN or infinity, which cannot be drawn.")
     fired: Array = train != 0
     return fired if np.array_equal(fired, train) else train.astype(np.float32)

@@ -3,6 +3,7 @@
 Matplotlib takes longer over one set of axes than this does over a whole view.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -11,11 +12,13 @@ from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from spikeenv._core.aliases import Array
+from spikeenv.plot._neurons import Neurons
 
 Colour: TypeAlias = tuple[int, int, int]
 Point: TypeAlias = tuple[float, float]
 
 INK, FAINT_INK = (20, 20, 20), (95, 95, 95)
+ROW_HEIGHT = 10  # of a label
 _SMALLEST_TEXT = 8
 
 
@@ -41,19 +44,16 @@ class Area(NamedTuple):
         is_across = self.left - slack <= x < self.right + slack
         return is_across and self.top - slack <= y < self.bottom + slack
 
-    def rows_between(self, start: Point, end: Point, count: int) -> tuple[int, int]:
-        """The slice of `count` equal rows that a drag touches."""
-        return _touched(start[1] - self.top, end[1] - self.top, self.height, count)
+    def cells_between(self, start: Point, end: Point, cells: str, count: int) -> tuple[int, int]:
+        """The slice of `count` equal "rows" or "columns" that a drag touches.
 
-    def columns_between(self, start: Point, end: Point, count: int) -> tuple[int, int]:
-        """The slice of `count` equal columns that a drag touches."""
-        return _touched(start[0] - self.left, end[0] - self.left, self.width, count)
-
-
-def _touched(one: float, other: float, pixels: int, count: int) -> tuple[int, int]:
-    """All the cells that the pixels from `one` to `other` show, of which each may pool many."""
-    first, last = (min(max(int(at), 0), pixels - 1) for at in sorted((one, other)))
-    return first * count // pixels, max(last * count // pixels + 1, (last + 1) * count // pixels)
+        Where a pixel pools many, it has them all.
+        """
+        axis = int(cells == "rows")
+        pixels, ends = self[2 + axis], sorted((start[axis], end[axis]))
+        first, last = (min(max(int(at - self[axis]), 0), pixels - 1) for at in ends)
+        stop = max(last * count // pixels + 1, (last + 1) * count // pixels)
+        return first * count // pixels, stop
 
 
 class Sheet:
@@ -72,6 +72,16 @@ class Sheet:
         near, far = width, width - 1
         corners = area.left - near, area.top - near, area.right + far, area.bottom + far
         self.pen.rectangle(corners, outline=colour, width=width)
+
+    def title(self, area: Area, text: str) -> None:
+        """A line above `area`."""
+        self.write((area.left + area.width / 2, area.top - 10), text, area.width)
+
+    def label_rows(self, area: Area, neurons: Neurons, numbers: Array, room: int) -> None:
+        """Name the neurons that run down `area`, in the `room` pixels to its left."""
+        for row, label in neurons.labels(numbers, area.height // ROW_HEIGHT):
+            y = area.top + (row + 0.5) * area.height / len(numbers)
+            self.write((area.left - 6, y), label, room - 6, "rm", 10)
 
     def write(
         self,
@@ -105,11 +115,6 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
 
 
-def pixel_starts(count: int, pixels: int) -> Array:
-    """For each of `pixels`, the first of the `count` equal cells that it shows."""
-    return np.arange(pixels) * count // pixels
-
-
 def first_pixel(cell: int, count: int, pixels: int) -> int:
     """The first of `pixels` that shows `cell` or a later one."""
     return -(-cell * pixels // count)
@@ -117,11 +122,10 @@ def first_pixel(cell: int, count: int, pixels: int) -> int:
 
 def stretched(values: Array, pixels: int, axis: int) -> Array:
     """`values` with `axis` that many pixels long. Shrinking keeps the largest: no spike is lost."""
-    starts = pixel_starts(values.shape[axis], pixels)
-    if pixels >= values.shape[axis]:
-        return values.take(starts, axis)
-    largest: Array = np.maximum.reduceat(values, starts, axis)
-    return largest
+    starts = np.arange(pixels) * values.shape[axis] // pixels
+    is_shrunk = pixels < values.shape[axis]
+    pick: Callable[..., Array] = np.maximum.reduceat if is_shrunk else np.take
+    return pick(values, starts, axis)
 
 
 def averaged(values: Array, pixels: int, axis: int) -> Array:
@@ -129,7 +133,7 @@ def averaged(values: Array, pixels: int, axis: int) -> Array:
     count = values.shape[axis]
     if pixels >= count:
         return values
-    starts = pixel_starts(count, pixels)
+    starts = np.arange(pixels) * count // pixels
     sums = np.add.reduceat(values, starts, axis, np.float32)
     means: Array = sums / np.expand_dims(np.diff(starts, append=count), 1 - axis)
     return means

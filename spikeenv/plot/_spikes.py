@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
 
 from spikeenv import stats
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import real_number
 from spikeenv._spikes.layouts import Layout, one_train
-from spikeenv.plot._frames import axes_or_new, draw_bars, mosaic, shown_range
+from spikeenv.plot._frames import axes_or_new, draw_frame, mosaic, shown_range
 from spikeenv.plot._neurons import Neurons
-from spikeenv.plot._raster import draw_spikes, is_analog, label_raster
+from spikeenv.plot._sheet import averaged
 
+# Where many neurons share a row of pixels, marks soon run together and hide the rate.
+_MOST_MARKS, _MOST_CROWDED_MARKS = 10_000, 2_000
+_CROWD = 256  # neurons
 _MOST_BINS = 100
 _LABEL_POINTS = 8
 
@@ -43,18 +48,14 @@ def raster(
             each channel of an image, as for `Crop`, or `(start, stop)` in a vector.
     """
     train, dt = one_train(spikes, layout, row), real_number("dt", dt, above=0)
-    neurons = None if region is None else Neurons(train.shape[1:])
-    train = train.reshape(len(train), -1)
-    if neurons:
-        numbers = neurons.inside(neurons.checked(region))
-        train = train[:, numbers]
-    ax = axes_or_new(ax)
-    if isinstance(shading := draw_spikes(ax, train, dt), AxesImage):
-        unit = "mean value" if is_analog(train) else "spikes a neuron and step"
-        _colour_bar(ax, shading, unit)
-    label_raster(ax, len(train), train.shape[1], dt)
-    if neurons:
-        _label_places(ax, neurons, numbers)
+    neurons = Neurons(train.shape[1:])
+    numbers = neurons.inside(None if region is None else neurons.checked(region))
+    _draw_spikes(ax := axes_or_new(ax), train.reshape(len(train), -1).take(numbers, 1), dt)
+    if region is not None:
+        most = max(int(ax.bbox.height * 72 / ax.figure.dpi / _LABEL_POINTS / 1.2), 1)
+        rows, labels = zip(*neurons.labels(numbers, most), strict=True)
+        ax.set_yticks(rows, labels, size=_LABEL_POINTS)
+        ax.set_ylabel(neurons.caption(numbers, most))
     return ax
 
 
@@ -68,7 +69,7 @@ def rate_map(
     rates = stats.rate(one_train(spikes, layout, row), "T", dt=dt)[0]
     low, high = shown_range(rates)
     if rates.ndim < 2:
-        draw_bars(ax := axes_or_new(ax), np.asarray(rates), low, 1.05 * high)
+        draw_frame(ax := axes_or_new(ax), np.asarray(rates), low, 1.05 * high)
         ax.set(xlabel="neuron", ylabel="rate (Hz)")
         return ax
     ax = axes_or_new(ax, (4.4, 3.4))
@@ -117,11 +118,30 @@ def interval_histogram(
     return ax
 
 
-def _label_places(ax: Axes, neurons: Neurons, numbers: Array) -> None:
-    most = max(int(ax.bbox.height * 72 / ax.figure.dpi / _LABEL_POINTS / 1.2), 1)
-    rows, labels = zip(*neurons.labels(numbers, most), strict=True)
-    ax.set_yticks(rows, labels, size=_LABEL_POINTS)
-    ax.set_ylabel(neurons.caption(numbers, most))
+def _draw_spikes(ax: Axes, train: Array, dt: float) -> None:
+    """A mark for each spike of `(T, N)`. Too many to tell apart, or analog values, are shaded."""
+    steps, neurons = train.shape
+    fired = train != 0
+    is_analog = not np.array_equal(fired, train)
+    most = _MOST_MARKS if neurons <= _CROWD else _MOST_CROWDED_MARKS
+    if np.count_nonzero(fired) <= most and not is_analog:
+        step, neuron = np.divmod(np.flatnonzero(fired), neurons)
+        size = np.clip(0.7 * ax.bbox.height * 72 / ax.figure.dpi / neurons, 2, 14)
+        ax.plot(step * dt, neuron, "|", color="black", markersize=size)
+    else:
+        # Fewer cells than pixels, even once the layout has taken its margins: none is lost.
+        columns, rows = (max(int(0.8 * side), 1) for side in ax.bbox.size)
+        shade = averaged(averaged(train, rows, 1), columns, 0).T
+        norm = PowerNorm(1 if is_analog else 0.5, min(shade.min(), 0))  # lone spikes stay visible
+        extent = -dt / 2, (steps - 0.5) * dt, neurons - 0.5, -0.5
+        image = ax.imshow(
+            shade, "gray_r", norm, aspect="auto", interpolation="nearest", extent=extent
+        )
+        _colour_bar(ax, image, "mean value" if is_analog else "spikes a neuron and step")
+    margin, slack = max(0.5, neurons / 100), max(0.5, steps / 100)  # clear of the axes' lines
+    ax.set(xlabel="time (ms)", xlim=(-slack * dt, (steps - 1 + slack) * dt))
+    ax.set(ylabel="neuron", ylim=(neurons - 1 + margin, -margin))
+    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
 def _colour_bar(ax: Axes, image: AxesImage, label: str) -> None:

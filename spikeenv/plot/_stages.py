@@ -1,24 +1,21 @@
 """One observation at every stage, from the screen to the spikes."""
 
 import math
-from typing import Any
+import textwrap
 
 import numpy as np
 from gymnasium.spaces import Box
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 
 from spikeenv._core.aliases import Array
 from spikeenv._envs.rollout import SpikingEnv, frames_of, require_spiking, screen_of
-from spikeenv.plot._episode import refuse_recording
-from spikeenv.plot._frames import axes_or_new, draw_frame, plane_corners, shown_range
+from spikeenv.plot._frames import axes_or_new, draw_frame, picture_parts, shown_range
 from spikeenv.plot._meaning import Meaning, after_temporal, by_stage, of_pipeline
 from spikeenv.plot._neurons import Neurons
-from spikeenv.plot._raster import draw_spikes, label_raster, train_of
+from spikeenv.plot._spikes import raster
 
 _MOST_COLUMNS = 5
-_MOST_NAMED_VALUES, _MOST_NAMED_PLANES = 12, 9
+_MOST_NAMED_VALUES, _MOST_NAMED_PLANES = 17, 9
 
 
 def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
@@ -27,33 +24,30 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
 
     They share out the room of `ax`; by default they are on a new pyplot figure.
     """
-    refuse_recording("stages", env)
     env = require_spiking("stages", env)
     latest, encoder = frames_of(env).latest(), env.encoder
-    shown = drawable_stages(env)
-    frames = in_colour(shown, screen_of(env)) if shown else []
-    pipeline = frames_of(env).pipeline
+    shown, pipeline = drawable_stages(env), frames_of(env).pipeline
     # The trace begins with what was read, and with the insides of a join, which declare nothing.
     declared: list[tuple[Box | None, list[Meaning]]] = list(by_stage(pipeline))
     declared[:0] = [(None, [])] * (len(shown) - len(declared))
     if (temporal := frames_of(env).given_temporal) is not None:
         shown.append((type(temporal).__name__.lstrip("_"), latest["delta_obs"]))
-        frames.append(latest["delta_obs"])
         meanings = after_temporal(temporal, pipeline.space, of_pipeline(pipeline))
         declared.append((env.frame_space, meanings))
+    for name, part in picture_parts(env, latest["delta_obs"][None]).items():
+        shown.append((f"its part {name}", part[0]))
+        declared.append((env.frame_space, []))
 
-    panels = _panels(ax, len(frames) + 1)
-    for panel, (label, output), frame, (space, meanings) in zip(
-        panels, shown, frames, declared, strict=False
-    ):
+    frames, panels = in_colour(shown, screen_of(env)), _panels(ax, len(shown) + 1)
+    each = zip(panels, shown, frames, declared, strict=False)
+    for panel, (label, output), frame, (space, meanings) in each:
         if frame.shape == output.shape:
             _draw_values(panel, frame, space, Neurons(frame.shape, meanings))
         else:  # palette indices in their colours
             draw_frame(panel, frame, 0, 255)
         panel.set_title(f"{label}\n{'x'.join(map(str, output.shape))}", size=9, parse_math=False)
-    train = train_of(env.codec, latest["delta_obs"], latest["spike_key"])
-    draw_spikes(panels[-1], train, encoder.dt)
-    label_raster(panels[-1], len(train), train.shape[1], encoder.dt)
+    spikes = env.encode(latest["delta_obs"][None], [latest["spike_key"]])
+    raster(spikes, "TB" if env.codec.time_first else "BT", dt=encoder.dt, ax=panels[-1])
     panels[-1].set_title(f"{type(encoder).__name__.lstrip('_')}\nT={encoder.steps}", size=9)
     return panels
 
@@ -63,30 +57,13 @@ def _draw_values(ax: Axes, frame: Array, space: Box | None, neurons: Neurons) ->
     low, high = shown_range(frame, space)
     # With one more axis, three channels that are no colours are drawn as planes.
     draw_frame(ax, frame[None] if neurons.is_image and not neurons.is_colour else frame, low, high)
-    if not neurons.is_image:
-        _name_values(ax, neurons)
-        return
-    scale = ScalarMappable(Normalize(low, high), "gray")
-    strip = ax.inset_axes((0, -0.09, 1, 0.05))
-    bar = ax.figure.colorbar(scale, cax=strip, orientation="horizontal", ticks=[low, high])
-    bar.set_ticklabels([f"{low:.3g}", f"{high:.3g}"], size=8)
-    bar.set_label(f"peak {frame.max():.3g}", size=8, labelpad=-8)
-    if 1 < len(neurons.meanings) <= _MOST_NAMED_PLANES and not neurons.is_colour:
-        _name_planes(ax, frame, neurons)
-
-
-def _name_planes(ax: Axes, frame: Array, neurons: Neurons) -> None:
-    backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    style: dict[str, Any] = {"va": "top", "size": 7, "bbox": backing, "parse_math": False}
-    for corner, meaning in zip(plane_corners(frame), neurons.meanings, strict=True):
-        name = str(meaning).replace(" channel", "\nchannel")  # one line would cover the next name
-        ax.annotate(name, corner, (1, -1), textcoords="offset points", **style)
-
-
-def _name_values(ax: Axes, neurons: Neurons) -> None:
-    numbers = neurons.inside(None)
-    if neurons.meanings[0].value not in ("neuron 0", "element 0"):
-        places, names = zip(*neurons.labels(numbers, _MOST_NAMED_VALUES), strict=True)
+    if neurons.is_image:
+        scale = f"range {low:.3g} to {high:.3g}, peak {frame.max():.3g}"
+        is_named = 1 < len(neurons.meanings) <= _MOST_NAMED_PLANES and not neurons.is_colour
+        planes = textwrap.wrap(" | ".join(map(str, neurons.meanings)), 36) if is_named else []
+        ax.set_xlabel("\n".join([*planes, scale]), size=8, parse_math=False)
+    elif neurons.meanings[0].value not in ("neuron 0", "element 0"):
+        places, names = zip(*neurons.labels(neurons.inside(None), _MOST_NAMED_VALUES), strict=True)
         ax.set_xticks(places, names, rotation=90, size=7, parse_math=False)
         ax.set_xlabel("")
 
@@ -104,7 +81,7 @@ def drawable_stages(env: SpikingEnv) -> list[tuple[str, Array]]:
 def in_colour(stages: list[tuple[str, Array]], screen: Array | None) -> list[Array]:
     """The stages' frames, with palette indices in the colours that they have on `screen`."""
     frames = [frame for _, frame in stages]
-    if stages[0][0] == "palette" and screen is not None:
+    if stages and stages[0][0] == "palette" and screen is not None:
         palette = np.zeros((3, 256), np.uint8)
         palette[:, frames[0][0]] = screen
         for place, (label, frame) in enumerate(stages):

@@ -1,17 +1,16 @@
 """One observation's spikes as they unfold."""
 
-import io
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import real_number
 from spikeenv._spikes.layouts import Layout, one_train
-from spikeenv.plot._episode import MOST_STEPS, Animation
-from spikeenv.plot._frame_panel import FramePanel, draw_key
-from spikeenv.plot._gif import save_gif
+from spikeenv.plot._animation import MOST_STEPS, Animation, animation_of
+from spikeenv.plot._frame_panel import FramePanel
 from spikeenv.plot._neurons import Neurons
 from spikeenv.plot._raster_panel import AXIS_HEIGHT, RasterPanel, compact
 from spikeenv.plot._sheet import Area, Sheet
@@ -36,23 +35,16 @@ def window(
             f"window draws at most {MOST_STEPS} time steps, got {len(train)}. Give a slice of "
             f"them, and check that the layout is {layout!r}."
         )
-    if not np.isfinite(train).all():
-        raise ValueError("spikes hold NaN or infinity, which cannot be drawn. Replace those first.")
-    gif = io.BytesIO()
-    save_gif(gif, _pictures(train, dt), fps)
-    return Animation(gif.getvalue())
+    return animation_of(_pictures(train, dt), fps)
 
 
-def _pictures(train: Array, dt: float) -> Iterator[Array]:
+def _pictures(train: Array, dt: float) -> Iterator[Image.Image]:
     neurons, train = Neurons(train.shape[1:]), compact(train.reshape(len(train), -1))
-    frame, raster = FramePanel(neurons, _FRAME), RasterPanel(neurons, neurons.inside(None), _RASTER)
-    dark, middle = np.zeros(neurons.shape), _FRAME.left + _FRAME.width / 2
-    for tick, now in enumerate(train):
+    frame = FramePanel(neurons, _FRAME, (0, 1))
+    raster = RasterPanel(neurons, neurons.inside(None), _RASTER)
+    for tick in range(len(train)):
         sheet = Sheet(_RASTER.right + 24, _RASTER.bottom + AXIS_HEIGHT)
-        title = f"{tick * dt:g} ms: {np.count_nonzero(now):,} firing"
-        sheet.write((middle, 18), title, _FRAME.width, size=14)
-        frame.draw_spikes(sheet, train, tick, dark, 0, 1)
-        draw_key(sheet, (middle, _FRAME.bottom + 16))
+        frame.draw_spikes(sheet, np.zeros(neurons.shape), train, dt, tick)
         raster.draw(sheet, train, dt, tick)
         raster.label_rows(sheet, _RASTER.left - _FRAME.right)
-        yield np.asarray(sheet.image)
+        yield sheet.image

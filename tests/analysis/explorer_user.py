@@ -11,9 +11,9 @@ from PIL import Image
 
 from spikeenv.plot._explorer.outputs import PickableImage, Words
 
-# The top left corners of square frames in the picture, which are 240 pixels wide.
-INPUT, FRAME_A, FRAME_B = (82, 110), (435, 110), (741, 110)
-SIDE = 12
+# The top left corners of square frames in the picture, which are 160 pixels wide.
+INPUT, FRAME_A, FRAME_B = (86, 90), (386, 90), (658, 90)
+SIDE, CELL = 16, 10  # of `Ball`'s frame in neurons, and of a neuron in pixels
 
 
 class Ball(gymnasium.Env):
@@ -68,7 +68,7 @@ class User:
 
     @property
     def code(self):
-        return plain(re.search("<pre>(.*)</pre>", self.markup, re.DOTALL)[1])
+        return plain(re.search('spikeenv-code">(.*)</p>', self.markup, re.DOTALL)[1])
 
     @property
     def has_picture(self):
@@ -80,12 +80,10 @@ class User:
 
     def lit(self, corner, colour):
         """`(SIDE, SIDE)`: which of `Ball`'s neurons have that colour in one frame."""
-        (x, y), cell = corner, 240 // SIDE
-        middles = self.pixels[y + cell // 2 : y + 240 : cell, x + cell // 2 : x + 240 : cell]
+        x, y = corner
+        middles = self.pixels[y + CELL // 2 : y + 160 : CELL, x + CELL // 2 : x + 160 : CELL]
         return (middles == colour).all(-1)
 
     def drag(self, start, end=None):
         """From one pixel to another; with no end, a click."""
-        height, width, _ = self.pixels.shape
-        ends = [[x / width, y / height] for x, y in (start, end or start)]
-        self.image._handle_custom_msg(ends, [])
+        self.image._handle_custom_msg([start, end or start], [])

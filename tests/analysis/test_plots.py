@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from PIL import Image, ImageSequence
@@ -13,8 +13,8 @@ from PIL import Image, ImageSequence
 import spikeenv
 from spikeenv import plot
 from spikeenv.encoders import PoissonEncoder, RegularEncoder, RepeatEncoder
+from spikeenv.plot._animation import Animation, animation_of
 from spikeenv.plot._frame_panel import FIRING, HAS_FIRED
-from spikeenv.plot._gif import save_gif
 from spikeenv.preprocess import Population, SplitSign
 from spikeenv.temporal import FrameDifference, FrameStack
 from tests.fakes import Scripted
@@ -103,8 +103,11 @@ def test_a_million_spikes_become_a_small_image_of_their_rates():
     spikes[7, -1] = True
     ax = plot.raster(spikes, "T")
     shade = ax.images[0].get_array()
-    assert not ax.lines and shade.shape == (256, 200)
-    assert shade[:128].min() == 1 and shade[128:].sum() == shade[-1, 7] == np.float32(1 / 40)
+    rows = len(shade)
+    ax.figure.draw_without_rendering()
+    assert not ax.lines and shade.shape[1] == 200 and 100 < rows <= ax.bbox.height
+    assert shade[: rows // 2].min() == 1
+    assert shade[rows // 2 + 1 :].sum() == shade[-1, 7] == pytest.approx(rows / 10_240, rel=0.02)
 
 
 def test_analog_values_are_shaded_and_not_counted():
@@ -134,9 +137,17 @@ def test_a_faint_stage_is_drawn_faint_with_its_scale_and_its_channels_names():
     env.step(0)
     panel = plot.stages(env)[-2]
     assert panel.images[0].get_array()[0, [0, -1], 0].tolist() == [round(0.14 * 255), 0]
-    assert [text.get_text() for text in panel.texts] == ["ON", "OFF"]
-    (scale,) = panel.child_axes
-    assert (scale.get_xlim(), scale.get_xlabel()) == ((0, 1), "peak 0.14")
+    assert panel.get_xlabel() == "ON | OFF\nrange 0 to 1, peak 0.14"
+
+
+def test_a_part_that_is_a_picture_is_drawn_as_one():
+    view = np.eye(4, dtype=np.float32)[None]
+    space = Dict(speed=Box(0, 1, (1,)), view=Box(0, 1, view.shape))
+    game = Scripted(space, [{"speed": np.zeros(1, np.float32), "view": view}] * 2)
+    env = spikeenv.GymEnvironment(game, RegularEncoder(2), preprocess=dict.fromkeys(space, "auto"))
+    (picture,) = pictures(plot.episode(env, 1))
+    assert ((picture[58:268:60, 42:252:60, 0] > 128) == view[0]).all()
+    assert (plot.stages(env)[-2].images[0].get_array()[..., 0] == 255 * view[0]).all()
 
 
 def test_no_label_is_cut_off():
@@ -164,8 +175,8 @@ def test_other_kinds_of_observation(game):
 
 @pytest.mark.parametrize("fps", [0.3, 15, 35, 49.9, 50])
 def test_a_gif_keeps_to_the_asked_rate(fps):
-    gif = io.BytesIO()
-    save_gif(gif, 255 * np.eye(70, dtype=np.uint8)[:, None, :, None].repeat(3, 3), fps)
+    shades = (Image.new("RGB", (1, 1), (255 * (i % 2), 0, 0)) for i in range(70))
+    gif = io.BytesIO(animation_of(shades, fps).gif)
     delays = [picture.info["duration"] for picture in ImageSequence.Iterator(Image.open(gif))]
     np.testing.assert_allclose(np.cumsum(delays), np.arange(1, 71) * 1000 / fps, rtol=0, atol=5)
     assert min(delays) >= 20  # browsers slow a shorter delay down
@@ -187,12 +198,25 @@ def test_an_episode_plays_inline_and_saves(tmp_path):
         plot.episode("CartPole-v1")
 
 
+def test_an_animation_replaces_a_gif_and_no_other_file(tmp_path):
+    path = tmp_path / "play.gif"
+    for content in (b"GIF89a, first", b"GIF89a, second"):
+        Animation(content).save(path)
+        assert path.read_bytes() == content
+    path.write_text("my notes")
+    with pytest.raises(FileExistsError, match="another name"):
+        Animation(content).save(path)
+    assert path.read_text() == "my notes"
+
+
 def test_a_recording_looks_like_the_game_that_it_holds(tmp_path):
     pytest.importorskip("h5py")
     env = spikeenv.GymEnvironment("CartPole-v1", PoissonEncoder(20))
     live = plot.episode(env, 4, policy=lambda spikes: 0)
     recording = spikeenv.record(env, tmp_path / "r.h5", episodes=1, policy=lambda spikes: 0)
-    assert plot.episode(recording, 4).gif == live.gif
+    spikes = np.s_[:, -270:]  # a recording does not know the values' names
+    for one, other in zip(pictures(plot.episode(recording, 4)), pictures(live), strict=True):
+        assert ((one[spikes] < 128) == (other[spikes] < 128))[:270].all()
     with pytest.raises(ValueError, match="the recording has"):
         plot.episode(recording, start=500)
 
@@ -201,6 +225,6 @@ def test_the_other_plots_say_what_to_give_in_place_of_a_recording():
     pytest.importorskip("h5py")
     recording = spikeenv.Recording(Path(__file__).parents[1] / "recording/stored/floats.h5")
     calls = [partial(draw, given, "T") for draw in PLOTS for given in (recording, recording[0])]
-    for call in [*calls, partial(plot.stages, recording)]:
+    for call in calls:
         with pytest.raises(TypeError, match=r"recording\[i\]\['spikes'\]"):
             call()

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.browser import lab
@@ -5,7 +7,10 @@ from tests.browser import lab
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("lab")
+    folder = tmp_path_factory.mktemp("lab")
+    for name in ("notebooks", "docs"):
+        shutil.copytree(lab.ROOT / name, folder / name)
+    return folder
 
 
 @pytest.fixture(scope="session")

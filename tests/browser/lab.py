@@ -6,25 +6,23 @@ import json
 import os
 import re
 import secrets
+import shlex
 import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import nbformat
 import numpy as np
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+ROOT = Path(__file__).parents[2]
 PATIENCE = 120  # seconds; a first run compiles the kernels
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-QUIET_SERVER = [
-    "--LabApp.news_url=None",
-    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    "--LabApp.extension_manager=readonly",
-]
 NO_NEWS = {"fetchNews": "false", "checkForUpdates": False}
 AS_DATA_URL = """async image => {
     await image.decode();
@@ -37,15 +35,19 @@ AS_DATA_URL = """async image => {
 
 @contextmanager
 def server(folder):
-    """The address of a JupyterLab that serves `folder`, and keeps its own files in it."""
+    """The address of a JupyterLab as `make notebooks` starts it, in `folder`."""
     home, token = folder / ".jupyter", secrets.token_hex()
     settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
     (settings / "notification.jupyterlab-settings").write_text(json.dumps(NO_NEWS))
     places = {f"JUPYTER_{k.upper()}_DIR": str(home / k) for k in ("config", "data", "runtime")}
     places["IPYTHONDIR"] = str(home / "ipython")
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
-    command += [*QUIET_SERVER, "--expose-app-in-browser"]
+    recipe = re.search(r"jupyter lab (.*?)\$\(ARGS\)", (ROOT / "Makefile").read_text(), re.DOTALL)[
+        1
+    ]
+    command = [sys.executable, "-m", "jupyterlab", *shlex.split(recipe.replace("\\\n", ""))]
+    command += ["--no-browser", "--port=0", "--expose-app-in-browser"]
+    command += ["--LabApp.extension_manager=readonly"]
     command += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     environment = {**os.environ, **places, "JUPYTER_TOKEN": token}
     with (home / "log").open("w") as log:
@@ -69,7 +71,7 @@ def browser_page():
     assert path, "Install Chromium or Chrome, or set BROWSER_PATH to its program."
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=QUIET_BROWSER)
-        page = browser.new_page(viewport={"width": 1500, "height": 1600})
+        page = browser.new_page(viewport={"width": 1280, "height": 720})
         page.set_default_timeout(PATIENCE * 1000)
         expect.set_options(timeout=PATIENCE * 1000)
         page.on("dialog", lambda dialog: dialog.accept())  # "Leave this page?"
@@ -106,6 +108,9 @@ class Notebook:
         self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         self.wait_for_kernel()
 
+    def shut_down(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+
     def reload(self):
         self.page.reload()
         self.wait_for_kernel()
@@ -140,6 +145,7 @@ class Notebook:
 
     def drag(self, start, end):
         """From one pixel of the picture to another, however large the page shows it."""
+        self.image.scroll_into_view_if_needed()
         box = self.image.bounding_box()
         scale = box["width"] / self.image.evaluate("image => image.naturalWidth")
         self.page.mouse.move(box["x"] + scale * start[0], box["y"] + scale * start[1])

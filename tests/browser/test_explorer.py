@@ -9,6 +9,7 @@ import spikeenv
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.plot._frame_panel import FIRING, HAS_FIRED, PICKED
 from tests.analysis.explorer_user import FRAME_A, FRAME_B, INPUT
+from tests.browser import lab
 
 IMPORTS = "import spikeenv\nfrom spikeenv import plot\nfrom spikeenv.encoders import *"
 BROKEN = """class Broken(Encoder):
@@ -18,9 +19,9 @@ BROKEN = """class Broken(Encoder):
 
 
 def neurons(pixels, corner, colour):
-    """`(80, 80)`: which neurons of one frame have that colour. Each is three pixels wide."""
+    """`(80, 80)`: which neurons of one frame have that colour. Each is two pixels wide."""
     x, y = corner
-    return (pixels[y + 1 : y + 240 : 3, x + 1 : x + 240 : 3] == colour).all(-1)
+    return (pixels[y + 1 : y + 160 : 2, x + 1 : x + 160 : 2] == colour).all(-1)
 
 
 def breakout(step, encoder):
@@ -43,7 +44,7 @@ def contrast(pixels):
 
 def test_the_three_questions(open_notebook):
     notebook = open_notebook(IMPORTS, 'plot.explorer("ALE/Breakout-v5", steps=60)')
-    notebook.shows(r"fidelity \d")
+    notebook.shows(r"R² \d")
     step = int(re.match(r"step (\d+)", notebook.image.get_attribute("alt"))[1])
     frame, poisson = breakout(step, PoissonEncoder(50))
     assert (neurons(notebook.pixels(), INPUT, 255) == frame).all()
@@ -53,11 +54,11 @@ def test_the_three_questions(open_notebook):
     top, bottom, left, right = rows.min() + 32, rows.max() + 33, columns.min(), columns.max() + 1
     ball = np.s_[:, top:bottom, left:right]
     x, y = INPUT
-    notebook.drag((x + 3 * left + 1, y + 3 * top + 1), (x + 3 * right - 2, y + 3 * bottom - 2))
+    notebook.drag((x + 2 * left + 1, y + 2 * top + 1), (x + 2 * right - 1, y + 2 * bottom - 1))
     notebook.shows(f"; {poisson[ball].sum()} from those")
     expect(notebook.explorer).to_contain_text(f"rows {top} to {bottom - 1}")
     expect(notebook.explorer).to_contain_text(f"region=({top}, {bottom}, {left}, {right})")
-    assert tuple(notebook.pixels()[y + 3 * top - 1, x + 3 * left - 1]) == PICKED
+    assert tuple(notebook.pixels()[y + 2 * top - 1, x + 2 * left - 1]) == PICKED
 
     # How does another encoder differ on this frame?
     _, latency = breakout(step, LatencyEncoder(50))
@@ -65,7 +66,7 @@ def test_the_three_questions(open_notebook):
     notebook.shows(
         rf"B: LatencyEncoder; {latency.sum():,} spikes.*; {latency[ball].sum()} from those"
     )
-    notebook.shows(rf"A: PoissonEncoder; {poisson.sum():,} spikes.* fidelity 0\.\d.* fidelity 1\.")
+    notebook.shows(rf"A: PoissonEncoder; {poisson.sum():,} spikes.* R² 0\.\d.* R² 1\.")
 
     # What does one step look like as it unfolds?
     notebook.press("Show all neurons")
@@ -75,27 +76,29 @@ def test_the_three_questions(open_notebook):
         pixels = notebook.pixels()
         assert (neurons(pixels, corner, FIRING) == spikes[7]).all()
         assert (neurons(pixels, corner, HAS_FIRED) == spikes[:7].any(0) & ~spikes[7]).all()
+    # The first menu and the rasters' time axes are in sight together.
+    notebook.explorer.evaluate("explorer => explorer.scrollIntoView()")
+    expect(notebook.explorer.get_by_label("game")).to_be_in_viewport(ratio=0.9)
+    expect(notebook.image).to_be_in_viewport(ratio=0.99)
     notebook.explorer.locator(".widget-play button").first.click()
     notebook.shows(r"at [2-4]\d ms")
 
 
-def test_a_saved_notebook_shows_the_last_picture_after_a_restart(open_notebook):
+def test_without_its_kernel_it_shows_how_it_opened_and_says_to_run_the_cell(open_notebook):
     bar = 'spikeenv.fit_stages("CartPole-v1", steps=100);'
     notebook = open_notebook(IMPORTS, bar, 'plot.explorer("CartPole-v1", steps=30)')
-    page = notebook.page
-    still = page.locator(".spikeenv-still img")
-    notebook.slide("time step", 9)
-    notebook.shows(r"fidelity \d.*at 9 ms")
-    expect(still).to_have_attribute("alt", re.compile("at 9 ms"))
+    page, still = notebook.page, notebook.page.locator(".spikeenv-still")
+    notebook.shows(r"CartPole-v1, preprocess: tuned.*R² \d")
     expect(still).to_be_hidden()
     expect(page.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
-    last = notebook.pixels()
+    opening = notebook.pixels()
     notebook.command("docmanager:save")
 
     notebook.reload()  # the kernel lives on, and so does the explorer
-    notebook.shows("at 9 ms")
+    notebook.choose("game", "MountainCar-v0")
+    notebook.shows(r"MountainCar-v0.*R² \d")
     expect(still).to_be_hidden()
-
+    notebook.command("docmanager:save")
     notebook.restart()
     expect(still).to_be_visible()
     expect(notebook.explorer).to_be_hidden()
@@ -105,10 +108,29 @@ def test_a_saved_notebook_shows_the_last_picture_after_a_restart(open_notebook):
     expect(error).to_have_count(1)  # JupyterLab has given the widget up, and the bar was none
     expect(error).to_be_hidden()
     expect(still).to_be_visible()
-    assert (notebook.pixels(still) == last).all()
+    expect(still).to_contain_text("Run the cell to use it. This is how it opened:")
+    assert (notebook.pixels(still.locator("img")) == opening).all()
+
+    notebook.command("notebook:run-all-cells")
+    notebook.shows(r"R² \d")
+    expect(still).to_be_hidden()
+    notebook.shut_down()
+    expect(still).to_be_visible()
+    expect(notebook.explorer).to_be_hidden()
 
 
-def test_an_error_is_legible_in_both_themes_and_takes_the_pictures_place(open_notebook):
+def test_a_notebooks_link_into_the_manual_opens(address):
+    url, token = address
+    with lab.browser_page() as page:
+        page.set_viewport_size({"width": 1280, "height": 2400})
+        page.goto(f"{url}?token={token}")
+        page.get_by_role("listitem", name="3_encoder_gallery.ipynb").dblclick()
+        page.get_by_role("link", name="The manual").click()
+        manual = page.locator(".jp-MarkdownViewer")
+        expect(manual.get_by_role("heading", name="The explorer").last).to_be_visible()
+
+
+def test_errors_and_menus_are_legible_in_both_themes_and_a_menu_keeps_its_keys(open_notebook):
     explore = 'plot.explorer("CartPole-v1", Broken(9), steps=30)'
     notebook = open_notebook(IMPORTS, BROKEN, explore)
     error = notebook.page.locator(".spikeenv-error")
@@ -121,3 +143,12 @@ def test_an_error_is_legible_in_both_themes_and_takes_the_pictures_place(open_no
         expect(error).to_have_text("KeyError: '<b>$no$</b>' Raised in Broken.fire, line 3.")
         expect(notebook.image).to_be_hidden()
         assert contrast(notebook.screenshot(error)[:, 8:]) > 4.5
+        arrow = notebook.screenshot(notebook.explorer.get_by_label("game"))[4:-4, -20:-3]
+        assert contrast(arrow) > 3
+
+    notebook.choose("encoder A", "Regular")
+    game = notebook.explorer.get_by_label("game")
+    game.press("m")  # JupyterLab's key for turning a cell into Markdown
+    notebook.shows("MountainCar-v0")
+    game.press("ArrowDown")
+    notebook.shows("Acrobot-v1")

@@ -9,9 +9,8 @@ from spikeenv._core.aliases import Env
 from spikeenv._core.arguments import is_list, whole_number
 from spikeenv._recording.dataset import Recording
 from spikeenv.encoders import Encoder
-from spikeenv.plot._episode import MOST_STEPS
+from spikeenv.plot._animation import MOST_STEPS
 from spikeenv.plot._explorer.sources import source_for
-from spikeenv.plot._explorer.spelling import variables_holding
 
 
 def explorer(
@@ -43,27 +42,22 @@ def explorer(
         ) from error
     from spikeenv.plot._explorer.panel import Explorer
 
-    encoders = _checked_encoders(encoder)
+    encoders = [] if encoder is None else _checked_encoders(encoder)
     steps, seed = whole_number("steps", steps, 1), whole_number("seed", seed)
     if steps > MOST_STEPS:
         raise ValueError(f"steps must be at most {MOST_STEPS}, since all are kept; got {steps}.")
     caller: Any = inspect.currentframe()
-    variables = variables_holding([env, *encoders], caller.f_back.f_globals)
+    # What the notebook calls them. Its numbered outputs begin with an underscore.
+    named = [(held, name) for name, held in caller.f_back.f_globals.items() if name[0] != "_"]
+    variables = [(held, name) for held, name in named if any(held is v for v in (env, *encoders))]
     return Explorer(source_for(env, steps, seed), encoders, variables)
 
 
 def _checked_encoders(given: Any) -> list[Encoder]:
-    if given is None:
-        return []
     encoders = list(given) if is_list(given) else [given]
-    if not all(isinstance(encoder, Encoder) for encoder in encoders):
+    if len(encoders) not in (1, 2) or not all(isinstance(one, Encoder) for one in encoders):
         raise TypeError(
             "encoder must be an Encoder such as PoissonEncoder(50), or a list of two, got "
-            f"{given!r}."
-        )
-    if len(encoders) not in (1, 2):
-        raise ValueError(
-            f"The explorer shows one or two encoders, got {len(encoders)}. spikeenv.compare "
-            "takes any number."
+            f"{given!r}. spikeenv.compare takes any number."
         )
     return encoders

@@ -5,20 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv.encoders._callable import CallableEncoder
-from spikeenv.plot._episode import MOST_STEPS
-from spikeenv.plot._explorer.scene import INTERVALS, RASTER, Response, Scene
-from spikeenv.plot._explorer.sources import (
-    FIT,
-    OWN,
-    SIGNED_PRESETS,
-    RecordingSource,
-    SpikingSource,
-)
-from spikeenv.plot._explorer.spelling import Spelling, Variables, literal
+from spikeenv.plot._animation import MOST_STEPS
+from spikeenv.plot._explorer.scene import CHARTS, RASTER, Response, Scene
+from spikeenv.plot._explorer.sources import FIT, OWN, TUNED, RecordingSource, SpikingSource
+from spikeenv.plot._explorer.spelling import Spelling, Variables
 from spikeenv.temporal._chain import Chain
 
 _LONGEST_LINE = 100
+_OTHER_PLAY = "# This env does not replay from a seed, so its spikes will differ from the picture."
+_OTHER_DRAWS = "# An encoder draws without its key, so its spikes will differ from the picture."
 
 
 def code_for(scene: Scene, variables: Variables, originals: Sequence[Any]) -> str:
@@ -26,146 +21,112 @@ def code_for(scene: Scene, variables: Variables, originals: Sequence[Any]) -> st
 
     `originals` are the encoders as they were before the controls changed their settings.
     """
-    source, spelling = scene.source, Spelling(variables)
-    if isinstance(source, SpikingSource):
-        env = spelling.variable(source.given, "env")
-        spelling.knows(source.encoder, f"{env}.encoder")
-    elif isinstance(source, RecordingSource) and any(v is source.given for v, _ in variables):
-        spelling.knows(source.encoder, f"{spelling.variable(source.given, '')}.codec.encoder")
-    suffixes = ["_a", "_b"] if len(scene.responses) == 2 else [""]
+    source = scene.source
+    if source.encoder:
+        owner = next((name for held, name in variables if held is source.given), None)
+        variables = [*variables, *([(source.encoder, f"{owner}.codec.encoder")] if owner else [])]
+    spelling, suffixes = Spelling(variables), ["_a", "_b"] if len(scene.responses) == 2 else [""]
     encoders = {
         f"spikes{suffix}": spelling.of(response.encoder, f"encoder{suffix}", original)
-        for suffix, response, original in zip(suffixes, scene.responses, originals, strict=True)
+        for suffix, response, original in zip(suffixes, scene.responses, originals, strict=False)
     }
+    lines = [] if source.repeats else [_OTHER_PLAY]
+    lines += [] if all(response.repeats for response in scene.responses) else [_OTHER_DRAWS]
     if isinstance(source, RecordingSource):
-        lines = _from_recording(scene, source, spelling, encoders)
+        lines += _from_recording(scene, source, spelling, encoders)
     elif scene.choice == OWN:
-        lines = _from_own_env(scene, spelling, encoders)
+        lines += _from_own_env(scene, spelling, encoders)
     else:
-        lines = _from_new_env(scene, spelling, encoders)
-    if any(isinstance(response.encoder, CallableEncoder) for response in scene.responses):
-        lines.append("# A function gets no key: if it draws at random, its spikes will differ.")
-    spelling.uses("spikeenv", "plot")
+        lines += _from_new_env(scene, spelling, encoders)
     each = list(zip(encoders, scene.responses, strict=True))
     lines += [_chart(scene, spikes, response) for spikes, response in each]
     spikes, response = each[0]
     if response.encoder.steps <= MOST_STEPS:
-        lines.append(f'plot.window({spikes}, "BT"{_dt(response)})')
-    return "\n".join([*spelling.preamble(), *lines])
+        lines.append(f'plot.window({spikes}, "BT", dt={response.encoder.dt:g})')
+    preamble = sorted(spelling.preamble, key=lambda line: ("if#".index(line[0]), line))
+    return "\n".join([*preamble, "", *lines])
 
 
 def _from_new_env(scene: Scene, spelling: Spelling, encoders: dict[str, str]) -> list[str]:
     source, ((spikes, encoder), *others) = scene.source, encoders.items()
     is_id = isinstance(source.given, str)
     env = "env" if is_id else "spiking_env"  # the user's own may well be called env
-    base = given = str(literal(source.given)) if is_id else spelling.variable(source.given, "env")
-    spelling.uses("spikeenv")
-    options = {"preprocess": None if scene.choice == "auto" else literal(scene.choice)}
-    if scene.choice == FIT:
-        options["preprocess"] = f"spikeenv.fit_stages({given}, seed={source.seed})"
-    elif scene.choice in SIGNED_PRESETS:
-        spelling.uses("spikeenv.preprocess", "Rescale")
-        options["preprocess"] = f"[{literal(scene.choice)}, Rescale()]"
-    options["temporal"] = _temporal(scene, spelling)
+    base = repr(source.given) if is_id else spelling.variable(source.given, "env")
     if isinstance(source, SpikingSource):
-        base = f"{given}.unwrapped"
+        base += ".unwrapped"
         for limit in source.time_limits or ():
-            spelling.uses("gymnasium.wrappers", "TimeLimit")
+            spelling.preamble.add("from gymnasium.wrappers import TimeLimit")
             base = f"TimeLimit({base}, {limit})"
-        rules = source.options.episode
-        options["episode"] = spelling.of(rules, "rules") if rules else None
-        options["max_prob"] = None if source.max_prob == 1 else repr(source.max_prob)
-    arguments = [base, encoder, *(f"{name}={text}" for name, text in options.items() if text)]
-    lines = [
-        _call(f"{env} = spikeenv.GymEnvironment", arguments),
-        f"{spikes}, info = {env}.reset(seed={source.seed})",
-        *_loop(scene, env, spikes + ", *_, info = {}"),
-    ]
-    if others:
-        lines += _encoded(scene, 'info["delta_obs"][None]', '[info["spike_key"]]', dict(others))
-    return lines
+    options = {name: spelling.of(value, name) for name, value in source.options.items()}
+    if scene.choice == FIT:
+        options["preprocess"] = f"spikeenv.fit_stages({base}, seed={source.seed})"
+    elif scene.choice != TUNED or source.preprocess(TUNED) == "auto":
+        options["preprocess"] = spelling.of(source.preprocess(scene.choice), "preprocess")
+    elif scene.responses[0].encoder.analog:  # only an env that spikes gets the tuned input
+        spikes, encoder, others = "_", "spikeenv.encoders.RegularEncoder(8)", [*encoders.items()]
+    if scene.clip.temporal:
+        options["temporal"] = _temporal(scene, spelling)
+    arguments = [base, encoder, *(f"{name}={text}" for name, text in options.items())]
+    call = f"{env} = spikeenv.GymEnvironment({', '.join(arguments)})"
+    if len(call) > _LONGEST_LINE:
+        call = "\n    ".join([f"{env} = spikeenv.GymEnvironment(", *(f"{a}," for a in arguments)])
+        call += "\n)"
+    lines = [call, *_play(scene, env, f"{spikes}, *_, info")]
+    return lines + _encoded(scene, 'info["delta_obs"][None]', '[info["spike_key"]]', dict(others))
 
 
 def _from_own_env(scene: Scene, spelling: Spelling, encoders: dict[str, str]) -> list[str]:
-    source, keys = scene.source, '[info["spike_key"]]'
-    env = spelling.variable(source.given, "env")
-    if scene.clip.temporal is None or scene.clip.temporal is source.temporal:
-        entry = "delta_obs" if scene.clip.temporal is source.temporal else "gym_obs"
-        return [
-            f"info = {env}.reset(seed={source.seed})[-1]",
-            *_loop(scene, env, "*_, info = {}"),
-            *_encoded(scene, f'info["{entry}"][None]', keys, encoders),
-        ]
-    return [
-        f"infos = [{env}.reset(seed={source.seed})[-1]]",
-        *_loop(scene, env, "infos.append(({})[-1])"),
-        'seen, first = [i["gym_obs"] for i in infos], [i["first"] for i in infos]',
-        f"stage, info = {_temporal(scene, spelling)}, infos[-1]",
-        *_encoded(scene, "stage(seen, first=first)[-1:]", keys, encoders),
-    ]
+    env, stage = spelling.variable(scene.source.given, "env"), scene.clip.temporal
+    reset, *loop = _play(scene, env, "*_, info")
+    frames = f'info["{"delta_obs" if stage else "gym_obs"}"][None]'
+    if stage and stage is not scene.source.temporal:
+        loop = ["infos = [info]", *loop, "    infos.append(info)"]
+        loop.append(f"stage = {_temporal(scene, spelling)}")
+        frames = 'stage([i["gym_obs"] for i in infos], first=[i["first"] for i in infos])[-1:]'
+    return [reset, *loop, *_encoded(scene, frames, '[info["spike_key"]]', encoders)]
 
 
 def _from_recording(
     scene: Scene, source: RecordingSource, spelling: Spelling, encoders: dict[str, str]
 ) -> list[str]:
-    spelling.uses("spikeenv")
     stretch = f"{source.start}, {source.start + scene.step + 1}"
-    lines = [f"data = spikeenv.Recording({literal(str(source.given.path))}).read({stretch})"]
+    lines = [f"data = spikeenv.Recording({str(source.given.path)!r}).read({stretch})"]
     frames = 'data["frames"]'
-    if stage := _temporal(scene, spelling):
-        lines.append(f"stage = {stage}")
+    if scene.clip.temporal:
+        lines.append(f"stage = {_temporal(scene, spelling)}")
         frames = f'stage({frames}, first=data["first"])'
     return lines + _encoded(scene, f"{frames}[-1:]", 'data["keys"][-1:]', encoders)
 
 
-def _temporal(scene: Scene, spelling: Spelling) -> str | None:
+def _temporal(scene: Scene, spelling: Spelling) -> str:
     stage = scene.clip.temporal
     if isinstance(stage, Chain):  # the user wrote a list
         each = (spelling.of(item, f"temporal_{place}") for place, item in enumerate(stage.stages))
         return f"[{', '.join(each)}]"
-    return spelling.of(stage, "temporal") if stage else None
+    return spelling.of(stage, "temporal")
 
 
-def _loop(scene: Scene, env: str, statement: str) -> list[str]:
-    """Play up to the scene's step, with each call of `env` put into `statement`."""
-    resets = (np.flatnonzero(scene.clip.first[1 : scene.step + 1]) + 1).tolist()
+def _play(scene: Scene, env: str, targets: str) -> list[str]:
+    """Play up to the scene's step, and assign what `env` gives to `targets`."""
     move = f"{env}.step({env}.action_space.sample())"
-    if not scene.step:
-        return []
-    if not resets:
-        return [f"for _ in range({scene.step}):", "    " + statement.format(move)]
-    return [
-        f"for step in range(1, {scene.step + 1}):",
-        f"    begins_episode = step in {resets}",
-        "    " + statement.format(f"{env}.reset() if begins_episode else {move}"),
-    ]
+    if resets := np.flatnonzero(scene.clip.first[1 : scene.step + 1]).tolist():
+        move = f"{env}.reset() if step in {resets} else {move}"
+    reset = f"{targets} = {env}.reset(seed={scene.source.seed})"
+    return [reset, f"for step in range({scene.step}):", f"    {targets} = {move}"]
 
 
 def _encoded(scene: Scene, frames: str, keys: str, encoders: dict[str, str]) -> list[str]:
-    gain = "" if scene.source.max_prob == 1 else f" * {scene.source.max_prob!r}"
+    gain = scene.responses[0].trial.codec.max_prob
     lines = [f"{spikes} = {encoder}.encode(frames, keys)" for spikes, encoder in encoders.items()]
-    return [f"frames, keys = {frames}{gain}, {keys}", *lines]
+    frames += "" if gain == 1 else f" * {gain!r}"
+    return [f"frames = {frames}", f"keys = {keys}", *lines] if lines else []
 
 
 def _chart(scene: Scene, spikes: str, response: Response) -> str:
-    dt = _dt(response)
+    rest = f'"BT", dt={response.encoder.dt:g}'
     if scene.chart == RASTER:
-        region = f", region={scene.region}" if scene.region else ""
-        return f'plot.raster({spikes}, "BT"{dt}{region})'
+        return f"plot.raster({spikes}, {rest}, region={scene.region})"
     if scene.region:
         ends = zip(scene.region[::2], scene.region[1::2], strict=True)
         spikes += f"[..., {', '.join(f'{start}:{stop}' for start, stop in ends)}]"
-    spikes += "" if response.train.dtype == bool else " != 0"
-    name = "interval_histogram" if scene.chart == INTERVALS else "population_rate"
-    return f'plot.{name}({spikes}, "BT"{dt})'
-
-
-def _dt(response: Response) -> str:
-    return "" if response.encoder.dt == 1 else f", dt={response.encoder.dt!r}"
-
-
-def _call(function: str, arguments: list[str]) -> str:
-    line = f"{function}({', '.join(arguments)})"
-    if len(line) <= _LONGEST_LINE:
-        return line
-    return "\n".join([f"{function}(", *(f"    {argument}," for argument in arguments), ")"])
+    return f"plot.{CHARTS[scene.chart].__name__}({spikes} != 0, {rest})"

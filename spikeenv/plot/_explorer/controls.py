@@ -1,14 +1,13 @@
 """The explorer's menus, and the controls for the settings of an encoder or a stage."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import MISSING, fields, is_dataclass, replace
+from dataclasses import MISSING, replace
 from typing import Any
 
 import ipywidgets
 
-from spikeenv.encoders._callable import CallableEncoder
+from spikeenv.plot._explorer.spelling import settings_of
 
 _CHOICES = {"curve": ("linear", "log"), "reduce": ("max", "mean"), "axis": ("channel", "new")}
 _UNITS = {"max_rate": "Hz"} | dict.fromkeys(
@@ -21,7 +20,7 @@ def control(kind: str, description: str, changed: Callable[[Any], None], **setti
     made = getattr(ipywidgets, kind)(
         description=description, style={"description_width": "initial"}, **settings
     )
-    made.layout.width, made.layout.margin = "max-content", "2px 14px 2px 0"
+    made.layout.width, made.layout.margin = "max-content", "1px 10px 1px 0"
     made.observe(changed, "value")
     return made
 
@@ -31,78 +30,34 @@ def row(*children: Any) -> Any:
     return ipywidgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
 
 
-class Menu:
-    """A dropdown of what can work. It goes back to the user's choice once that can work again."""
-
-    def __init__(self, description: str, wanted: str, changed: Callable[[Any], None]) -> None:
-        self._wanted, self._changed, self._is_offering = wanted, changed, False
-        self.widget = control("Dropdown", description, self._chosen, options=[wanted])
-
-    @property
-    def value(self) -> str:
-        return str(self.widget.value)
-
-    @property
-    def passed_over(self) -> str | None:
-        """The user's choice, if it is not on offer now."""
-        return None if self._wanted == self.value else self._wanted
-
-    def offer(self, names: Iterable[str]) -> None:
-        """Offer these alone. The first stands in for a choice that is not among them."""
-        options = tuple(names)
-        if options != self.widget.options:
-            self._is_offering = True
-            with self.widget.hold_sync():
-                self.widget.options = options
-                self.widget.value = self._wanted if self._wanted in options else options[0]
-            self._is_offering = False
-
-    def _chosen(self, change: Any) -> None:
-        if not self._is_offering:
-            self._wanted = change.new
-            self._changed(change)
-
-
 class Settings:
     """A control for each field of `original` that is a flag, a number, a word or a few of those."""
 
     def __init__(self, original: Any, changed: Callable[[Any], None]) -> None:
-        self.original, self.controls = original, dict[str, Any]()
-        self._fields = {f.name: f for f in fields(original)} if _can_be_remade(original) else {}
-        for name, field in self._fields.items():
-            if field.init and field.repr and _can_be_typed(value := getattr(original, name)):
-                self.controls[name] = _field_control(name, value, changed)
-        self._at_start = self._typed = self._read()
-        self._value = original
-
-    def _read(self) -> dict[str, Any]:
-        return {name: control.value for name, control in self.controls.items()}
+        self._original, self.controls = original, dict[str, Any]()
+        for name, value in settings_of(original).items():
+            items = value if isinstance(value, tuple) and value else (value,)
+            if all(isinstance(item, int | float | str | None) for item in items):
+                self.controls[name] = _field_control(name, value, items, changed)
+        self._at_start = {name: control.value for name, control in self.controls.items()}
+        self._typed, self._value = self._at_start, original
 
     def value(self) -> Any:
         """What the controls describe: the same object for as long as they do not change."""
-        if (typed := self._read()) != self._typed:
+        typed = {name: control.value for name, control in self.controls.items()}
+        if typed != self._typed:
             edited = (name for name in typed if typed[name] != self._at_start[name])
             changes = {name: self._parsed(name, typed[name]) for name in edited}
-            self._value = replace(self.original, **changes) if changes else self.original
+            self._value = replace(self._original, **changes) if changes else self._original
             self._typed = typed
         return self._value
 
-    def take_window_of(self, other: "Settings") -> None:
-        """Copy its `time` and `dt`, unless they are refused, as a short window is by Phase."""
-        shared = self.controls.keys() & other.controls.keys() & {"time", "dt"}
-        for name in shared:
-            self.controls[name].value = other.controls[name].value
-        try:
-            self.value()
-        except Exception:  # a user's class may raise anything
-            for name in shared:
-                self.controls[name].value = self._at_start[name]
-
     def _parsed(self, name: str, typed: Any) -> Any:
-        was, default = getattr(self.original, name), self._fields[name].default
+        was = getattr(self._original, name)
         if not isinstance(typed, str):
             return typed
         if not typed.strip():
+            default = self._original.__dataclass_fields__[name].default
             return was if default is MISSING else default
         if isinstance(was, str):
             return typed.strip()
@@ -112,11 +67,12 @@ class Settings:
         return items if stays_tuple or len(items) > 1 else items[0]
 
 
-class Chooser:
-    """A menu of encoders or stages beside the chosen one's settings, which each of them keeps.
+class Menu:
+    """A dropdown of what can work, beside the chosen one's settings, which each of them keeps.
 
     Attributes:
-        originals: By name, each one as it starts. None stands for leaving it out.
+        originals: By name, each encoder or stage as it starts.
+        wanted: The user's choice. The menu goes back to it once it can work again.
     """
 
     def __init__(
@@ -125,56 +81,59 @@ class Chooser:
         originals: Mapping[str, Any],
         wanted: str,
         changed: Callable[[Any], None],
+        neighbour: "Menu | None" = None,
     ) -> None:
-        self.originals, self._changed = dict(originals), changed
-        self.menu = Menu(description, wanted, changed)
-        self.row = row(self.menu.widget)
-        self._settings: dict[str, Settings] = {}
-        self.shown = Settings(None, changed)
+        self.originals, self.wanted, self._changed = originals, wanted, changed
+        self._neighbour, self._is_offering = neighbour or self, False
+        self._dropdown = control("Dropdown", description, self._chosen, options=[wanted])
+        self.shown = Settings(originals.get(wanted), changed)
+        self._settings = {wanted: self.shown}
+        self.row = row(self._dropdown, *self.shown.controls.values())
 
-    def show(self, neighbour: "Chooser | None" = None) -> None:
-        """Put up the chosen one's settings.
+    @property
+    def name(self) -> str:
+        return str(self._dropdown.value)
 
-        On first sight it takes over the window of the one before it, or else of a `neighbour`.
-        """
-        name = self.menu.value
-        if name not in self._settings:
-            new = Settings(self.originals[name], self._changed)
-            if self._settings:  # the very first is as it was given
-                new.take_window_of((self if self.shown.controls else neighbour or self).shown)
-            self._settings[name] = new
-        self.shown = self._settings[name]
-        self.row.children = [self.menu.widget, *self.shown.controls.values()]
+    def offer(self, names: Iterable[str]) -> None:
+        """Offer these alone. The first stands in for a choice that is not among them."""
+        options = tuple(names)
+        if options != self._dropdown.options:
+            self._is_offering = True
+            with self._dropdown.hold_sync():
+                self._dropdown.options = options
+                self._dropdown.value = self.wanted if self.wanted in options else options[0]
+            self._is_offering = False
+            self._show_settings()
+
+    def _chosen(self, change: Any) -> None:
+        if not self._is_offering:
+            self.wanted = change.new
+            self._show_settings()
+            self._changed(change)
+
+    def _show_settings(self) -> None:
+        """On first sight an encoder takes over the window of the one before, or the neighbour's."""
+        if self.name not in self._settings:
+            new = self.originals.get(self.name)
+            with suppress(Exception):  # a stage has no window, and Phase refuses a short one
+                last = self.shown.value() or self._neighbour.shown.value()
+                new = replace(new, time=last.time, dt=last.dt) if settings_of(new) else new  # type: ignore[type-var]
+            self._settings[self.name] = Settings(new, self._changed)
+        self.shown = self._settings[self.name]
+        self.row.children = [self._dropdown, *self.shown.controls.values()]
 
 
-def _can_be_remade(original: Any) -> bool:
-    """Whether its constructor takes its fields. A function's window is whatever it returns."""
-    if not is_dataclass(original) or isinstance(original, CallableEncoder):
-        return False
-    try:
-        inspect.signature(type(original)).bind(**{f.name: None for f in fields(original) if f.init})
-    except TypeError:
-        return False
-    return True
-
-
-def _can_be_typed(value: object) -> bool:
-    if isinstance(value, tuple):
-        return bool(value) and all(type(item) in (int, float, str) for item in value)
-    return isinstance(value, int | float | str | None)
-
-
-def _field_control(name: str, value: Any, changed: Callable[[Any], None]) -> Any:
+def _field_control(name: str, value: Any, items: Any, changed: Callable[[Any], None]) -> Any:
     if isinstance(value, bool):
         return control("Checkbox", name, changed, value=value, indent=False)
     if value in _CHOICES.get(name, ()):
         return control("Dropdown", name, changed, options=_CHOICES[name], value=value)
     label = f"{name} ({_UNITS[name]})" if name in _UNITS else name
-    items = value if isinstance(value, tuple) else () if value is None else (value,)
-    text = ", ".join(str(item).removesuffix(".0" * isinstance(item, float)) for item in items)
+    words = (str(item).removesuffix(".0" * isinstance(item, float)) for item in items)
+    text = "" if value is None else ", ".join(words)
     box = control("Text", label, changed, value=text, placeholder="default")
     box.continuous_update = False
-    box.layout.width = f"{len(label) + min(max(len(text), 6), 24) + 4}ch"
+    box.layout.width = f"{0.8 * len(label) + min(max(len(text or 'default'), 4), 24) + 4}ch"
     return box
 
 

@@ -1,26 +1,17 @@
 """What the explorer's menus hold, and which of it can work."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 from gymnasium.spaces import Box
 
+from spikeenv import temporal
 from spikeenv._core.spaces import within_unit
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, RegularEncoder
-from spikeenv.plot._explorer.clip import space_after
-from spikeenv.plot._explorer.sources import OWN, Source
-from spikeenv.temporal import (
-    DeltaHistory,
-    EventCamera,
-    FrameDifference,
-    FramePool,
-    FrameStack,
-    SigmaDelta,
-    StepForward,
-    Trail,
-)
+from spikeenv.plot._explorer.sources import FIT, OWN, Source
 
 NONE = "none"
 _MOST_EVENTS = 5
@@ -37,15 +28,9 @@ def short_name(encoder: Encoder) -> str:
     return type(encoder).__name__.removesuffix("Encoder") or "Encoder"
 
 
-def encoders_by_name(given: Sequence[Encoder]) -> dict[str, Encoder]:
-    """The built-in encoders on the window of the last `given` one, and then the given ones."""
-    window = given[-1].time, given[-1].dt
-    built_in = {}
-    for name, kind in ENCODERS_BY_NAME.items():
-        try:
-            built_in[name] = kind(*window)
-        except ValueError:  # as for Phase, whose default needs eight steps
-            built_in[name] = kind(50)
+def encoders_by_name(*given: Encoder) -> dict[str, Encoder]:
+    """The built-in encoders, and then the `given` ones."""
+    built_in = {name: kind(50) for name, kind in ENCODERS_BY_NAME.items()}
     return built_in | {short_name(encoder): encoder for encoder in given}
 
 
@@ -54,44 +39,40 @@ def stages_by_name(source: Source, encoders: Iterable[Encoder]) -> dict[str, Any
 
     The change codes count no more events than the `encoders` have room for.
     """
-    room = source.max_prob * min(
+    room = source.options.get("max_prob", 1) * min(
         one.steps * (one.max_prob if isinstance(one, RegularEncoder) else 1) for one in encoders
     )
     events = min(max(int(room), 1), _MOST_EVENTS)
     built_in = (
-        DeltaHistory(1),
-        FrameDifference(),
-        Trail(),
-        FrameStack(4),
-        FramePool(2),
-        EventCamera(max_events=events),
-        StepForward(0.05, max_events=events),
-        SigmaDelta(events),
+        temporal.DeltaHistory(1),
+        temporal.FrameDifference(),
+        temporal.Trail(),
+        temporal.FrameStack(4),
+        temporal.FramePool(2),
+        temporal.EventCamera(max_events=events),
+        temporal.StepForward(0.05, max_events=events),
+        temporal.SigmaDelta(events),
     )
     own = {OWN: source.temporal} if source.temporal else {}
     return {NONE: None, **own, **{type(stage).__name__: stage for stage in built_in}}
 
 
 def first_choice(source: Source, encoders: Iterable[Encoder]) -> str:
-    """The first preprocessing whose frames the encoders take, or else the very first."""
-    takes_any, choices = all(encoder.any_range for encoder in encoders), source.choices()
-    for name, space in choices.items():
-        if takes_any or space is None:
-            return name
-        if within_unit(space_after(source.temporal, space) if name == OWN else space):
-            return name
-    return next(iter(choices))
+    """Its own preprocessing or the default, unless only fitted stages would suit the encoders."""
+    choice = source.choices[0]
+    if FIT not in source.choices or source.encoder or all(one.any_range for one in encoders):
+        return choice
+    with source.env_with(choice, temporal=source.temporal) as env:
+        return choice if within_unit(env.frame_space) else FIT
 
 
 def stages_for(space: Box, stages: Mapping[str, Any]) -> list[str]:
     """The names of the temporal stages that take frames from `space`."""
     names = []
     for name, stage in stages.items():
-        try:
-            space_after(stage, space)
-        except ValueError:
-            continue
-        names.append(name)
+        with suppress(ValueError):
+            if stage is None or stage.output_space(space):
+                names.append(name)
     return names
 
 

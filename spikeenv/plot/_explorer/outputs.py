@@ -2,20 +2,20 @@
 
 import base64
 import html
-import uuid
+import sys
+import traceback
 from importlib.resources import files
 
 import anywidget
 import ipywidgets
 import traitlets
-from IPython.display import DisplayHandle
 
-# Once its kernel has gone, a widget is marked as disconnected. When the notebook is opened again,
-# JupyterLab puts an error in its place.
-_ALIVE = ":not(.jupyter-widgets-disconnected)"
-_HIDE_DEAD_EXPLORER = (
-    f".jp-OutputArea-child:has(+ * .spikeenv-still):not(:has(.spikeenv-explorer{_ALIVE}))"
-    " {display: none}"
+# A widget that has lost its kernel is marked as disconnected, and a notebook that is opened again
+# has an error in its place. Either way that output gives way to the still, which follows it.
+_LIVE = ".spikeenv-explorer:not(.jupyter-widgets-disconnected)"
+_ONE_OR_THE_OTHER = (
+    f".jp-OutputArea-child:has(+ * .spikeenv-still):not(:has({_LIVE})),"
+    f" :has({_LIVE}) + * .spikeenv-still {{display: none}}"
 )
 
 
@@ -29,7 +29,7 @@ class PickableImage(anywidget.AnyWidget):  # type: ignore[misc]
 
 
 class Words(ipywidgets.HTML):  # type: ignore[misc]
-    """A place for what `paragraph` and `listing` give."""
+    """A place for what `paragraph` gives."""
 
     def show(self, *markup: str) -> None:
         # These classes keep a $ in the text from being read as mathematics.
@@ -38,46 +38,31 @@ class Words(ipywidgets.HTML):  # type: ignore[misc]
 
 
 def paragraph(text: str, *styles: str) -> str:
-    """`text` as HTML, in the styles "error", "working" and "stale", which dims the picture."""
+    """`text` as HTML, in the styles "code", "error", "working" and "stale" (a dimmed picture)."""
     return f'<p class="{" ".join(f"spikeenv-{style}" for style in styles)}">{html.escape(text)}</p>'
 
 
-def listing(code: str) -> str:
-    """`code` as HTML."""
-    return f"<pre>{html.escape(code)}</pre>"
+def still(png: bytes, words: str) -> str:
+    """The HTML that a notebook shows in place of an explorer whose kernel has gone."""
+    note = "The explorer's kernel has gone. Run the cell to use it."
+    if png:
+        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        note += f' This is how it opened:<br><img src="{source}" alt="{html.escape(words)}">'
+    return f'<div class="spikeenv-still"><style>{_ONE_OR_THE_OTHER}</style>{note}</div>'
 
 
-class Still:
-    """An ordinary output below the explorer, which a saved notebook keeps.
+def error_text(error: BaseException) -> str:
+    """Its kind, message and notes, and the last place in the user's own code that it passed.
 
-    Attributes:
-        cover: A widget that hides it, for as long as that widget lives.
+    The traceback of a widget's callback would go to a hidden log.
     """
-
-    def __init__(self) -> None:
-        self._class, self._handles = f"spikeenv-still-{uuid.uuid4().hex}", list[DisplayHandle]()
-        style = f"body:has(.{self._class}-cover{_ALIVE}) .{self._class} {{display: none}}"
-        self.cover = ipywidgets.HTML(f"<style>{style}</style>", layout={"display": "none"})
-        self.cover.add_class(f"{self._class}-cover")
-        self._png, self._words = b"", ""
-
-    def display(self) -> None:
-        """Add it to the output of the running cell."""
-        self._handles.append(handle := DisplayHandle())
-        handle.display(self._output(), raw=True)
-
-    def show(self, png: bytes, words: str) -> None:
-        """Keep this picture, or with no bytes these words alone."""
-        if (png, words) != (self._png, self._words):
-            self._png, self._words = png, words
-            for handle in self._handles:
-                handle.update(self._output(), raw=True)
-
-    def _output(self) -> dict[str, str]:
-        source = f"data:image/png;base64,{base64.b64encode(self._png).decode()}"
-        image = f'<img src="{source}" alt="{html.escape(self._words)}">'
-        note = paragraph("The explorer as it was left. Run the cell to use it.")
-        classes = f"spikeenv-still {self._class} tex2jax_ignore mathjax_ignore"
-        body = note + (image if self._png else paragraph(self._words))
-        page = f'<div class="{classes}"><style>{_HIDE_DEAD_EXPLORER}</style>{body}</div>'
-        return {"text/html": page, "text/plain": self._words}
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. Change a control to go on."
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        is_library = package == "spikeenv" or package in sys.stdlib_module_names
+        if not is_library and "-packages" not in frame.f_code.co_filename:
+            place = f"\nRaised in {frame.f_code.co_qualname}, line {line}."
+    words = "".join(traceback.format_exception_only(error)).strip()
+    return words.removeprefix(f"{type(error).__module__}.") + place

@@ -1,6 +1,7 @@
 """All that the explorer's controls have chosen, and what each encoder makes of it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,64 +9,79 @@ import torch
 
 from spikeenv import stats
 from spikeenv._core.aliases import Array
+from spikeenv._core.limits import check_size
+from spikeenv._core.spaces import float_frames, output_of
 from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose
 from spikeenv._measure.fidelity import fidelity
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.pairing import lost_events
 from spikeenv.encoders import Encoder
-from spikeenv.plot._explorer.clip import Clip
+from spikeenv.plot._clip import Clip
+from spikeenv.plot._explorer.outputs import error_text
 from spikeenv.plot._explorer.sources import Source
+from spikeenv.plot._frame_panel import moment_of
 from spikeenv.plot._neurons import Region
-from spikeenv.plot._raster import train_of
-from spikeenv.plot._raster_panel import compact
+from spikeenv.plot._raster_panel import train_of
+from spikeenv.plot._spikes import interval_histogram, population_rate, raster
+from spikeenv.temporal import TemporalStage
+from spikeenv.temporal._chain import Chain
 
 SPIKES, DECODED = FRAME_VIEWS = ("spikes", "decoded")
-RASTER, POPULATION_RATE, INTERVALS = CHARTS = ("raster", "population rate", "intervals")
+RASTER = "raster"
+CHARTS = {RASTER: raster, "population rate": population_rate, "intervals": interval_histogram}
 _ONLY_CHANGES = (
-    "the recording holds only what its temporal stage gave, so the fidelity is of that, and "
+    "the recording holds only what its temporal stage gave, so the input R² is of that, and "
     "nothing is diagnosed. Open the env to see what the stage loses."
 )
+
+
+def through(clip: Clip, stage: TemporalStage | None) -> Clip:
+    """What an env would have given with this temporal stage in place of the clip's own."""
+    before = clip.preprocessed
+    if stage is None or stage is clip.temporal:
+        return replace(clip, temporal=stage, frames=clip.frames if stage else before)
+    space = float_frames(output_of(stage, before.space))
+    check_size("The frames", {"steps": len(clip.keys), "values": math.prod(space.shape)}, 4)
+    bound = stage.bind(before.space) if isinstance(stage, Chain) else stage
+    outputs = bound(before.values, first=clip.first)
+    return replace(clip, temporal=stage, frames=before.after(stage, outputs, space))
 
 
 class Trial:
     """One encoder on one clip. The slow figures are None until `measure` has found them.
 
     Attributes:
-        fidelity: The share of the signal's variance that a fitted decoder recovers.
+        r2: The share of the preprocessed frames' variance that a fitted decoder recovers.
         findings: What the spikes lose, in words.
-        failures: What went wrong in finding those two, by what was sought.
     """
 
-    def __init__(self, clip: Clip, encoder: Encoder, max_prob: float) -> None:
-        self.clip, self.encoder = clip, encoder
-        self.codec = SpikeCodec(clip.space, encoder, max_prob=max_prob)
+    def __init__(self, source: Source, clip: Clip, encoder: Encoder) -> None:
+        self.source, self.clip, self.encoder = source, clip, encoder
+        gain = source.options.get("max_prob", 1.0)
+        self.codec = SpikeCodec(clip.frames.space, encoder, max_prob=gain)
         self._lost_events = lost_events(clip.temporal, self.codec)
-        self.fidelity: float | None = None
+        self.r2: float | None = None
         self.findings: list[str] | None = None
-        self.failures: dict[str, Exception] = {}
 
-    def measure(self, source: Source, choice: str) -> None:
-        """Find the fidelity and the findings, of a clip that `source` gave for `choice`."""
-        clip = self.clip
-        try:
-            frames = clip.frames * np.float32(self.codec.max_prob)
-            signal = clip.before.frames if clip.before else None
-            fit = fidelity(self.encoder, frames, signal=signal, first=clip.first, seed=source.seed)
-            self.fidelity = fit.r2[0]
-        except Exception as error:  # the picture is still right without it
-            self.fidelity, self.failures["fidelity"] = np.nan, error
+    def measure(self, choice: str) -> None:
+        """Find the R² and the findings, of a clip that the source gave for `choice`."""
+        source, clip, encoder, self.r2 = self.source, self.clip, self.encoder, np.nan
         findings = [self._lost_events] if self._lost_events else []
-        if source.hides_signal:
-            self.findings = [*findings, _ONLY_CHANGES]
-            return
         try:
-            with source.env_with(choice, clip.temporal, self.encoder) as env:
-                steps = max(len(clip.frames), FEWEST_STEPS)
-                found = diagnose(env, steps=steps, seed=source.seed, progress=False)
-            findings += map(str, found)
-        except Exception as error:
-            self.failures["findings"] = error
-        self.findings = findings
+            frames = clip.frames.values * np.float32(self.codec.max_prob)
+            signal = clip.preprocessed.values if clip.temporal else None
+            fit = fidelity(encoder, frames, signal=signal, first=clip.first, seed=source.seed)
+            self.r2 = fit.r2[0]
+            if source.hides_signal:
+                findings.append(_ONLY_CHANGES)
+            else:
+                with source.env_with(choice, encoder=encoder, temporal=clip.temporal) as env:
+                    steps = max(len(frames), FEWEST_STEPS)
+                    found = diagnose(env, steps=steps, seed=source.seed, progress=False)
+                findings += map(str, found)
+        except Exception as error:  # the picture is still right without them
+            findings.append(f"not measured. {error_text(error)}")
+        self.findings = findings or ["nothing is silent, saturated, clipped or coarse."]
 
 
 class Response:
@@ -73,32 +89,18 @@ class Response:
 
     Attributes:
         train: `(T, N)`; bool, unless it is analog.
+        repeats: Whether the encoder gave the same train when it was asked again.
+        decoded, error: The encoder's own estimate of the `frame`, and its RMS error.
     """
 
     def __init__(self, trial: Trial, step: int) -> None:
-        self.trial, self.step, self.encoder = trial, step, trial.encoder
-        frame = trial.clip.frames[step]
-        self._spikes = train_of(trial.codec, frame, int(trial.clip.keys[step]))
-        if not np.isfinite(self._spikes).all():
-            raise ValueError(f"{type(self.encoder).__name__} gave NaN or infinity for this frame.")
-        self.train, self.frame = compact(self._spikes), frame * np.float32(trial.codec.max_prob)
-
-    @cached_property
-    def counts(self) -> Array:
-        """`(N,)`: each neuron's spikes. Of an analog code, each value that is not 0 counts."""
-        counts: Array = np.count_nonzero(self.train, axis=0)
-        return counts
-
-    @cached_property
-    def decoded(self) -> Array:
-        """The encoder's own estimate of the frame."""
-        spikes = torch.from_numpy(self._spikes).reshape(1, -1, *self.frame.shape)
-        return self.encoder.decode(spikes)[0].numpy(force=True)
-
-    @cached_property
-    def error(self) -> float:
-        """The RMS error of that estimate."""
-        return float(stats.reconstruction_error(self.frame[None], self.decoded[None])[0])
+        self.trial, self.encoder = trial, trial.encoder
+        frame, key = trial.clip.frames.values[step], int(trial.clip.keys[step])
+        self.train, self.frame = train_of(trial.codec, frame, key), frame * trial.codec.max_prob
+        self.repeats = np.array_equal(self.train, train_of(trial.codec, frame, key))
+        window = torch.from_numpy(self.train).float().reshape(1, -1, *frame.shape)
+        self.decoded = self.encoder.decode(window)[0].numpy(force=True)
+        self.error = float(stats.reconstruction_error(self.frame[None], self.decoded[None])[0])
 
     def tick_at(self, time: float) -> int:
         """The time step that is under way after `time` ms; T or more once the window is over."""
@@ -113,7 +115,7 @@ class Scene:
     choice: str
     clip: Clip
     step: int
-    responses: list[Response]
+    responses: tuple[Response, ...]
     region: Region | None
     time: float
     frame_view: str
@@ -122,40 +124,38 @@ class Scene:
     @cached_property
     def picked(self) -> Array:
         """The numbers of the picked neurons, or of all."""
-        return self.clip.neurons.inside(self.region)
+        return self.clip.frames.neurons.inside(self.region)
 
-    def place(self) -> str:
-        """The step and its episode, in words."""
-        begins = " begins" if self.clip.first[self.step] else ""
-        return f"step {self.step}, episode {self.clip.episode_of(self.step)}{begins}"
+    def place(self) -> tuple[str, str]:
+        """The step with its episode, and the env with its stages, in words."""
+        clip, begins = self.clip, " begins" if self.clip.first[self.step] else ""
+        episode = self.source.first_episode + clip.first[1 : self.step + 1].sum()
+        temporal = f", {type(clip.temporal).__name__}" if clip.temporal else ""
+        stages = f"{self.source.name}, preprocess: {self.choice}{temporal}"
+        return f"step {self.step}, episode {episode}{begins}", stages
 
-    def titles(self) -> list[str]:
-        """Each encoder's letter and class."""
-        names = (type(response.encoder).__name__ for response in self.responses)
-        return [f"{letter}: {name}" for letter, name in zip("AB", names, strict=False)]
+    def titles(self) -> dict[str, Response]:
+        """Each response, by its encoder's letter and class."""
+        each = zip("AB", self.responses, strict=False)
+        return {f"{letter}: {type(one.encoder).__name__}": one for letter, one in each}
 
     def figures(self, response: Response) -> tuple[str, str]:
-        """An encoder's spikes and its fidelity, in words."""
-        total, r2 = int(response.counts.sum()), response.trial.fidelity
-        rate = 1000 * total / len(response.counts) / response.encoder.time
+        """An encoder's spikes and how much they hold, in words."""
+        train, r2 = response.train, response.trial.r2
+        total = np.count_nonzero(train)
+        rate = 1000 * total / train.shape[1] / response.encoder.time
         spikes = f"{total:,} spikes, {rate:{',.0f' if rate >= 100 else '.3g'}} Hz"
-        if response.train.dtype != bool:
+        if train.dtype != bool:
             spikes = f"{total:,} analog values"
         if self.region:
-            spikes += f"; {int(response.counts[self.picked].sum()):,} from those picked"
+            spikes += f"; {np.count_nonzero(train[:, self.picked]):,} from those picked"
         share = "…" if r2 is None else "unknown" if np.isnan(r2) else f"{r2:.2f}"
-        return spikes, f"fidelity {share}; error in this frame {response.error:.3f}"
-
-    def moment(self, response: Response) -> str:
-        """What an encoder is doing at the present time, in words."""
-        tick = response.tick_at(self.time)
-        if tick >= len(response.train):
-            return f"its window ended at {response.encoder.time:g} ms"
-        firing = np.count_nonzero(response.train[tick])
-        return f"at {tick * response.encoder.dt:g} ms: {firing:,} firing"
+        return spikes, f"pooled input R² {share}; error here {response.error:.3f}"
 
     def in_words(self) -> str:
         """The picture, for those who cannot see it."""
-        each = zip(self.titles(), self.responses, strict=True)
-        lines = ["; ".join([title, *self.figures(r), self.moment(r)]) for title, r in each]
-        return ". ".join([self.place(), *lines])
+        lines = list(self.place())
+        for title, one in self.titles().items():
+            moment = moment_of(one.train, one.encoder.dt, one.tick_at(self.time))
+            lines.append("; ".join([title, *self.figures(one), moment]))
+        return ". ".join(lines)

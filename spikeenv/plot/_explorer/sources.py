@@ -1,116 +1,103 @@
-"""What the explorer opens: an id or a plain env, an env that gives spikes, or a recording."""
+"""What the explorer opens: an id, an env with or without spikes, or a recording."""
 
-import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 from gymnasium.wrappers import TimeLimit
 
 from spikeenv._core.aliases import Array, Env, Info, Step
-from spikeenv._core.limits import check_size
-from spikeenv._envs.rollout import SpikingEnv, frames_of, play, screen_of
+from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._envs.single import GymEnvironment
-from spikeenv._frames.options import FrameOptions
-from spikeenv._frames.presets import PRESETS, Context
+from spikeenv._frames.presets import PRESETS
 from spikeenv._inspect.fit import fit_stages
 from spikeenv._recording.dataset import Recording
 from spikeenv._recording.description import _AbsentEncoder
 from spikeenv._wrappers.base import InnerWrapper, wrappers_of
+from spikeenv._wrappers.ids import make_env
+from spikeenv._wrappers.stack import tuned_for
 from spikeenv.encoders import Encoder, NullEncoder
-from spikeenv.plot._explorer.clip import Clip
-from spikeenv.plot._meaning import of_pipeline, of_recording
+from spikeenv.plot._clip import Clip, played, stored
 from spikeenv.preprocess import Axes, Rescale
 from spikeenv.temporal import TemporalStage
 
-OWN, FIT = "its own", "fit"
+OWN, TUNED, FIT = "its own", "tuned", "fit"
 SIGNED_PRESETS = ("rgb80", "ram")  # Rescale follows these, since most encoders need [0, 1]
+# The options of a user's env that the controls replace, and those that change no spike.
+_CONTROLLED = ("encoder", "preprocess", "temporal", "history_length", "delta")
+_OF_OUTPUT = ("dtype", "device", "time_first", "add_channel_dim", "keep_raw", "on_frame")
 
 
-class Source(ABC):
-    """Gives clips of `steps` steps, by the name of their preprocessing.
+class Source:
+    """An id or a plain env. It gives clips of `steps` steps, by the name of their preprocessing.
 
     Attributes:
-        given: What the user gave.
-        encoder, temporal, max_prob: Its own, if it has them.
+        given, name: What the user gave, and what the picture calls it.
+        encoder, temporal, options: Its own, if it has them. The options are those that shape play
+            or spikes.
         hides_signal: Whether its frames come from a temporal stage whose input is gone.
+        repeats: Whether the last clip came out the same when it was played again.
     """
 
-    hides_signal = False
     encoder: Encoder | None = None
     temporal: TemporalStage | None = None
-    max_prob = 1.0
+    hides_signal, repeats, first_episode = False, True, 0
 
     def __init__(self, given: Any, steps: int, seed: int) -> None:
         self.given, self.steps, self.seed = given, steps, seed
+        self.options: Info = {}
+        self._env: Env = make_env(given, None, {}) if isinstance(given, str) else given
+        self.name = getattr(self._env.unwrapped.spec, "id", type(self._env.unwrapped).__name__)
 
-    @abstractmethod
-    def choices(self) -> dict[str, Box | None]:
-        """The preprocessing that can work, with the space of its frames; None until fitted."""
+    def at(self, origin: Any) -> "Source":
+        """The like source for another id, or for another episode of a recording."""
+        if isinstance(self.given, Recording):
+            return RecordingSource(self.given, self.steps, self.seed, origin)
+        return self if origin == self.given else Source(origin, self.steps, self.seed)
 
-    @abstractmethod
-    def clip(self, choice: str) -> Clip:
-        """The frames before any temporal stage."""
-
-    @abstractmethod
-    def env_with(
-        self, choice: str, temporal: TemporalStage | None, encoder: Encoder | None
-    ) -> AbstractContextManager[SpikingEnv]:
-        """An env that gives those frames, for a `with` block."""
-
-
-class PlainSource(Source):
-    """An id, or an env that gives no spikes."""
-
-    def __init__(self, given: Any, steps: int, seed: int) -> None:
-        super().__init__(given, steps, seed)
-        self._context = self._read_context()
-
-    def _read_context(self) -> Context:
-        with self.env_with("auto", None, None) as env:
-            return frames_of(env).pipeline.context
-
-    def choices(self) -> dict[str, Box | None]:
-        spaces: dict[str, Box | None] = {}
-        for name in PRESETS:
-            with suppress(ValueError):
-                options = FrameOptions(preprocess=self._preprocess(name))
-                spaces[name] = options.pipeline(self._context, need_unit=False).space
-        return spaces | {FIT: None}
+    @cached_property
+    def choices(self) -> list[str]:
+        """The preprocessing that can work."""
+        working = []
+        for name in dict.fromkeys([TUNED, *PRESETS]):
+            with suppress(ValueError), self.env_with(name):
+                working.append(name)
+        return [*working, FIT]
 
     @cached_property
     def _fitted(self) -> Any:
-        with _rewired_afterwards(self.given):
-            return fit_stages(self.given, seed=self.seed, progress=False)
+        with _rewired_afterwards(self._env):
+            return fit_stages(self._env, seed=self.seed, progress=False)
 
-    def _preprocess(self, choice: str) -> Any:
-        if choice == FIT:
-            return self._fitted
+    def preprocess(self, choice: str) -> Any:
+        """The value of `preprocess` that `choice` stands for, whatever the encoder."""
+        if choice in (TUNED, FIT):
+            return self._fitted if choice == FIT else tuned_for(self._env)
         return [choice, Rescale()] if choice in SIGNED_PRESETS else choice
 
-    def clip(self, choice: str) -> Clip:
-        with self.env_with(choice, None, None) as env:
-            return _played(env, self.steps, self.seed)
-
     @contextmanager
-    def env_with(
-        self, choice: str, temporal: TemporalStage | None, encoder: Encoder | None
-    ) -> Iterator[SpikingEnv]:
-        options = {"preprocess": self._preprocess(choice), "temporal": temporal}
-        if isinstance(self.given, str):
-            with GymEnvironment(self.given, encoder, **options) as env:
-                yield env
-        else:
-            with _rewired_afterwards(self.given):
-                yield GymEnvironment(self.given, encoder, **options)
+    def env_with(self, choice: str, **options: Any) -> Iterator[SpikingEnv]:
+        """An env that gives those frames, for a `with` block."""
+        options = {**self.options, "preprocess": self.preprocess(choice), **options}
+        with _rewired_afterwards(self._env):
+            yield GymEnvironment(self._env, **options)
+
+    def clip(self, choice: str) -> Clip:
+        """Random play."""
+        with self.env_with(choice) as env:
+            return self._played_twice(env)
+
+    def _played_twice(self, env: SpikingEnv) -> Clip:
+        clip, again = (played(env, self.steps + 1, self.seed) for _ in range(2))
+        self.repeats = np.array_equal(clip.frames.values, again.frames.values, equal_nan=True)
+        return clip
 
 
-class SpikingSource(PlainSource):
+class SpikingSource(Source):
     """An env that gives spikes. Other choices are tried on the env beneath it.
 
     Attributes:
@@ -120,92 +107,66 @@ class SpikingSource(PlainSource):
 
     def __init__(self, given: SpikingEnv, steps: int, seed: int) -> None:
         super().__init__(given, steps, seed)
-        frames, self.options = frames_of(given), given._frame_options
+        frames, kept = frames_of(given), given._saved_kwargs
         self.encoder = None if isinstance(given.encoder, NullEncoder) else given.encoder
-        self.temporal, self.max_prob = frames.given_temporal, given.codec.max_prob
+        self.temporal = frames.given_temporal
+        self.options = {name: kept[name] for name in kept if name not in _CONTROLLED + _OF_OUTPUT}
         others = [w for w in wrappers_of(frames) if not isinstance(w, InnerWrapper)]
-        self._beneath = others[0] if others else given.unwrapped
+        self._env = others[0] if others else given.unwrapped
         limits = [w._max_episode_steps for w in reversed(others) if isinstance(w, TimeLimit)]
         self.time_limits = limits if len(limits) == len(frames.config["wrappers"]) else None
 
-    def _read_context(self) -> Context:
-        return frames_of(self.given).pipeline.context
+    @cached_property
+    def choices(self) -> list[str]:
+        return [OWN] if self.time_limits is None else [OWN, *super().choices]
 
-    def choices(self) -> dict[str, Box | None]:
-        others = {} if self.time_limits is None else super().choices()
-        return {OWN: frames_of(self.given).pipeline.space, **others}
-
-    def clip(self, choice: str) -> Clip:
-        return _played(self.given, self.steps, self.seed) if choice == OWN else super().clip(choice)
+    def preprocess(self, choice: str) -> Any:
+        if choice != OWN:
+            return super().preprocess(choice)
+        return self.given._frame_options.items(tuned_for(self._env))
 
     @contextmanager
-    def env_with(
-        self, choice: str, temporal: TemporalStage | None, encoder: Encoder | None
-    ) -> Iterator[SpikingEnv]:
-        preprocess = self.options.preprocess if choice == OWN else self._preprocess(choice)
-        kept: Info = {"episode": self.options.episode, "max_prob": self.max_prob}
+    def env_with(self, choice: str, **options: Any) -> Iterator[SpikingEnv]:
         try:
-            with _rewired_afterwards(self._beneath):
-                yield GymEnvironment(
-                    self._beneath, encoder, preprocess=preprocess, temporal=temporal, **kept
-                )
+            with super().env_with(choice, **options) as env:
+                yield env
         finally:
-            self.given.reset(seed=self.seed)  # its game has moved without it
+            self.given.reset()  # its game has moved without it
+
+    def clip(self, choice: str) -> Clip:
+        return self._played_twice(self.given) if choice == OWN else super().clip(choice)
 
 
 class RecordingSource(Source):
-    """A recording, from the first step of one `episode` on."""
+    """A recording, from the first step of one episode on."""
 
     def __init__(self, given: Recording, steps: int, seed: int, episode: int = 0) -> None:
-        super().__init__(given, steps, seed)
-        if not given.steps:
-            raise ValueError(f"{given.path} holds no step yet. Record a game first.")
-        self.episode, self.start = episode, int(given.episode_lengths[:episode].sum())
-        self.max_prob = given.codec.max_prob
+        self.start = int(given.episode_lengths[:episode].sum())
+        self._clip = stored(given, self.start, steps + 1)
+        super().__init__(_Replay(self._clip), steps, seed)
+        self.given, self.name, self.first_episode = given, given.path.name, episode
+        self.choices, self.options = [OWN], {"max_prob": given.codec.max_prob}
         self.hides_signal = given.config["temporal"] is not None
         if not isinstance(given.codec.encoder, NullEncoder | _AbsentEncoder):
             self.encoder = given.codec.encoder
 
-    def choices(self) -> dict[str, Box | None]:
-        return {OWN: self.given.codec.frame_space}
+    def preprocess(self, choice: str) -> Any:
+        axes = len(self._clip.frames.space.shape)
+        return Axes("SCHW"[-axes:]) if axes > 1 else None
 
     def clip(self, choice: str) -> Clip:
-        data, space = self._read(), self.given.codec.frame_space
-        return Clip(
-            data["frames"],
-            space,
-            of_recording(space.shape, self.given.config["temporal"]),
-            data["keys"],
-            data["first"],
-            screens=[None] * len(data["keys"]),
-            first_episode=self.episode,
-            temporal_name=(self.given.config["temporal"] or {}).get("type"),
-        )
-
-    def _read(self) -> dict[str, Array]:
-        data: dict[str, Array] = self.given.read(self.start, self.start + self.steps + 1)
-        return data
-
-    def env_with(
-        self, choice: str, temporal: TemporalStage | None, encoder: Encoder | None
-    ) -> AbstractContextManager[SpikingEnv]:
-        replay = _Replay(self._read(), self.given.codec.frame_space)
-        axes = len(self.given.codec.frame_space.shape)
-        layout = Axes("SCHW"[-axes:]) if axes > 1 else None
-        return GymEnvironment(
-            replay, encoder, preprocess=layout, temporal=temporal, max_prob=self.max_prob
-        )
+        return self._clip
 
 
 class _Replay(gymnasium.Env[Array, Any]):
     """Stored frames as an env, round and round."""
 
-    def __init__(self, data: dict[str, Array], space: Box) -> None:
-        self.observation_space, self.action_space = space, Discrete(1)
-        self._frames, self._first, self._at = data["frames"], data["first"], -1
+    def __init__(self, clip: Clip) -> None:
+        self.observation_space, self.action_space = clip.frames.space, Discrete(1)
+        self._frames, self._first, self._at = clip.frames.values, clip.first, -1
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
-        super().reset(seed=seed)
+        self._at = self._at if seed is None else -1
         return self.step(0)[0], {}
 
     def step(self, action: Any) -> Step:
@@ -221,30 +182,11 @@ def source_for(env: object, steps: int, seed: int) -> Source:
     if isinstance(env, SpikingEnv):
         return SpikingSource(env, steps, seed)
     if isinstance(env, str | gymnasium.Env):
-        return PlainSource(env, steps, seed)
+        return Source(env, steps, seed)
     raise TypeError(
         "env must be an id such as 'ALE/Pong-v5', one Gymnasium env, or a spikeenv.Recording, "
         f"got {env!r}."
     )
-
-
-def _played(env: SpikingEnv, steps: int, seed: int) -> Clip:
-    pipeline = frames_of(env).pipeline
-    check_size("The frames", {"steps": steps + 1, "values": math.prod(pipeline.space.shape)}, 4)
-    seen = [
-        (info["gym_obs"], info["spike_key"], info["first"], _screen(env))
-        for info in play(env, steps + 1, seed)
-    ]
-    frames, keys, first, screens = zip(*seen, strict=True)
-    meanings = of_pipeline(pipeline)
-    return Clip(
-        np.array(frames), pipeline.space, meanings, np.array(keys), np.array(first), list(screens)
-    )
-
-
-def _screen(env: SpikingEnv) -> Array | None:
-    screen = screen_of(env)
-    return None if screen is None else screen.copy()  # an env may draw on one buffer
 
 
 @contextmanager
