@@ -127,7 +127,7 @@ def load(
         raise ValueError(f"{folder} cannot store its env. Give that again: load(folder, env).")
     names = {"encoder", "seed", *ENV_OPTIONS} & stored.arguments.keys()
     names -= {*given, "preprocess", "temporal", *(["env_kwargs"] if callable(env) else [])}
-    arguments = {
+    arguments: dict[str, Any] = {
         "fields": "learned" if stored.arguments["learned_fields"] else "fixed",
         "games": len(stored.summary.get("scores", ())) or 20,
         "progress": False,

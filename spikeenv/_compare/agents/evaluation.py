@@ -34,7 +34,7 @@ class Evaluation:
                 f"actions, or an object with one as its `policy`; got {agent!r}."
             )
         given = {name: value for name, value in options.items() if name in _ENV_OPTIONS}
-        env_options = {"encoder": None if encoders_in(network) else encoder}
+        env_options: dict[str, Any] = {"encoder": None if encoders_in(network) else encoder}
         env_options |= getattr(agent, "env_options", given)
         with BatchedEnvironment(env, self.games, **env_options) as envs:
             found = assess(envs, policy, network)
@@ -50,7 +50,7 @@ class Evaluation:
         }
         del found["costs"]["dense"]
         means = {name: float(values.mean()) for name, values in averaged.items()}
-        return means | found["costs"] | {"curve": curve.tolist()}
+        return {**means, **found["costs"], "curve": curve.tolist()}
 
 
 def learning_curve(games: Any, steps: int) -> Array:
