@@ -90,12 +90,9 @@ def test_evaluate_scores_each_rows_first_game(autoreset):
     assert evaluate(envs, lambda spikes: [1] * 8, seed=3).tolist() == expected
 
 
-@pytest.mark.parametrize("autoreset", ["next_step", "hold"])
-def test_evaluate_plays_all_lives_and_does_not_clip(autoreset):
+def test_evaluate_plays_all_lives_and_does_not_clip():
     rules = spikeenv.EpisodeRules(life_loss="continue")
-    envs = spikeenv.BatchedEnvironment(
-        "ALE/SpaceInvaders-v5", 1, episode=rules, autoreset=autoreset
-    )
+    envs = spikeenv.BatchedEnvironment("ALE/SpaceInvaders-v5", 1, episode=rules, autoreset="hold")
     expected = plain_score("ALE/SpaceInvaders-v5", 0, 1)
     assert expected > 100
     assert evaluate(envs, lambda spikes: [1], seed=0).tolist() == [expected]

@@ -39,6 +39,12 @@ class LearnedFields(Stage):
         return [np.array(term, np.float32) for term in terms]
 
     def apply(self, frame: Array) -> Array:
+        # Not in output_space, which a pipeline also tries on each part of a Dict by itself.
+        if frame.shape[-len(self.shape) :] != self.shape:
+            raise ValueError(
+                f"These fields were learned on frames of shape {self.shape}, got {frame.shape}. "
+                "Give the env that the agent was trained in."
+            )
         mean, scale, centres, sharpness = self._terms
         leading = frame.shape[: -len(self.shape)]
         values = frame.astype(np.float32).reshape(*leading, math.prod(self.shape))
@@ -49,10 +55,5 @@ class LearnedFields(Stage):
         return np.concatenate(parts, -1, dtype=np.float32)
 
     def output_space(self, space: Space[Any]) -> Box:
-        if space.shape != self.shape:
-            raise ValueError(
-                f"These fields were learned on frames of shape {self.shape}, got {space.shape}. "
-                "Give the env that the agent was trained in."
-            )
         others = math.prod(self.shape) - len(self.places)
         return FrameSpace(0, 1, (np.size(self.centres) + others,))

@@ -12,7 +12,7 @@ from spikeenv._core.describe import differences
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv.training._checkpoint_file import CheckpointFile
 
-SUMMARY = "summary.json"
+SUMMARY, _TIME_LIMIT = "summary.json", "max_episode_steps"
 _BUILT_IN: dict[str, Any] = {"EpisodeRules": EpisodeRules, "Chain": lambda stages: stages} | {
     name: getattr(module, name)
     for module in (encoders, preprocess, temporal)
@@ -49,8 +49,7 @@ class StoredRun:
         if envs := self.checkpoint.get("env_config") or self.checkpoint["envs"]:
             self.env_config = envs["config"]["rows"][0]
         self.notes = self.checkpoint["parts"]["notes"]
-        has_id = envs and self.env_config["env"] in gymnasium.registry
-        given = self.notes.get("given", {} if has_id else {"env": None})
+        given = self.notes.get("given") or _given_for(self.env_config)
         self.arguments = self.env_config | given | self.notes["arguments"]
 
     def rebuilt(self, name: str) -> Any:
@@ -78,6 +77,14 @@ class StoredRun:
             return None
         scores = {name: np.array(summary[name]) for name in ("scores", "random_scores")}
         return {name: summary[name] for name in ("costs", "cpu_seconds")} | scores
+
+
+def _given_for(config: dict[str, Any]) -> dict[str, Any]:
+    """The id and `env_kwargs` that make an env of this configuration, for notes that lack them."""
+    if "wrappers" not in config or config["env"] not in gymnasium.registry:
+        return {"env": None}
+    limit = {k: v for each in config["wrappers"] for k, v in each.items() if k == _TIME_LIMIT}
+    return {"env_kwargs": config["env_kwargs"] | limit}
 
 
 def require_same(stored: dict[str, Any], current: dict[str, Any]) -> None:

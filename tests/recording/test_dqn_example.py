@@ -49,7 +49,7 @@ def test_the_buffer_gives_just_the_stretches_that_the_agent_saw(dqn, lookahead):
 
 def test_a_resumed_run_ends_as_an_unbroken_one(dqn, tmp_path, monkeypatch):
     def run(name, *more):
-        dqn.main(["--steps", "1600", "--games", "2", "--out", str(tmp_path / name), *more])
+        dqn.main(["--steps", "160", "--games", "2", "--out", str(tmp_path / name), *more])
         return torch.load(tmp_path / name / "checkpoint.pt")["parts"]
 
     def stop_late(progress, epsilon_at=dqn.epsilon_at):
@@ -57,6 +57,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(dqn, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return epsilon_at(progress)
 
+    short = dataclasses.replace(dqn.CONFIGS["cartpole"], num_envs=4, capacity=100, warm_up=80)
+    monkeypatch.setitem(dqn.CONFIGS, "cartpole", short)
+    monkeypatch.setattr(dqn, "CHECKPOINTS", 4)
     whole = run("whole")
     assert whole["optimizer"]["state"][0]["step"] > 10
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -69,8 +72,10 @@ def test_a_resumed_run_ends_as_an_unbroken_one(dqn, tmp_path, monkeypatch):
 
 def test_the_atari_configuration_trains_on_the_published_input(dqn, tmp_path, monkeypatch):
     config = dqn.CONFIGS["atari"]
-    options = {**config.options, "env_kwargs": {"max_num_frames_per_episode": 60}}
-    short = dataclasses.replace(config, options=options, capacity=16, warm_up=12, batch=4)
+    options = {**config.options, "env_kwargs": {"max_episode_steps": 8}}
+    short = dataclasses.replace(
+        config, options=options, num_envs=1, capacity=16, warm_up=12, batch=4
+    )
     monkeypatch.setitem(dqn.CONFIGS, "atari", short)
     monkeypatch.setattr(dqn, "CHECKPOINTS", 1)
     shapes, forward = set(), dqn.QNetwork.forward

@@ -77,7 +77,7 @@ def test_a_code_that_lies_only_in_timing_is_learned():
         near = (frame > 0.3).float()
         return torch.stack([near, 0 * near, 0 * near, 1 - near])
 
-    agent = train(Match, same_count, steps=10_240, games=50, progress=False)
+    agent = train(Match, same_count, steps=8_192, games=50, progress=False)
     assert agent.costs["input_spikes"] == 10
     assert agent.scores.mean() > -0.3 > -0.4 > agent.random_scores.mean()
 
@@ -104,9 +104,15 @@ class Signs(gymnasium.Env):
 
 
 def test_each_part_of_a_dict_is_learned_from():
-    agent = train(Signs, steps=8_000, games=40, progress=False)
+    agent = train(Signs, steps=6_000, games=40, progress=False)
     assert agent.scores.mean() > 2.8 > 2 > agent.random_scores.mean()  # 2.5 with a part unread
     assert agent.network.layers[0].synapses.in_features == 10 + 2 * 42 + 3
+
+
+def test_a_part_that_a_function_makes_gets_fields_after_a_temporal_stage():
+    stages = {"number": lambda number: -number, "seen": {"symbol": "auto"}}
+    agent = train(Signs, steps=0, preprocess=stages, temporal=FrameStack(2), **QUICK)
+    assert agent.env_options["temporal"][-1].shape == (2 * (1 + 3),)
 
 
 def test_a_cue_is_learned_among_hundreds_of_inputs_that_always_fire():
@@ -116,7 +122,7 @@ def test_a_cue_is_learned_among_hundreds_of_inputs_that_always_fire():
 
         return gymnasium.wrappers.TransformObservation(Signs(), cue, spaces.MultiBinary(203))
 
-    agent = train(make, steps=10_000, preprocess="auto", **QUICK)
+    agent = train(make, steps=8_000, preprocess="auto", **QUICK)
     env = spikeenv.GymEnvironment(make(), **agent.env_options)
     for seed in range(12):
         assert agent.policy(*env.reset(seed=seed))[0] == env.unwrapped.wanted[0]
@@ -222,6 +228,8 @@ def test_the_policy_acts_on_the_spikes_that_it_is_given(balancer):
     assert blind == balancer.evaluate(games=1, drop=1)[0] < 12
     with pytest.raises(ValueError, match=r"\(5, 40\).*agent.env_options"):
         balancer.policy(*spikeenv.GymEnvironment("CartPole-v1").reset())
+    with pytest.raises(ValueError, match=r"learned on frames of shape \(4,\)"):
+        spikeenv.GymEnvironment("Acrobot-v1", **balancer.env_options).reset()
 
 
 def test_evaluate_follows_its_seed_and_its_noise(balancer):
@@ -254,6 +262,15 @@ def test_a_policy_that_must_be_random_is_scored_by_sampling():
     agent = train(Pennies, steps=0, **QUICK)
     assert agent.evaluate(games=2).tolist() == [0, 0]
     assert agent.evaluate(games=50, sample=True).mean() == pytest.approx(19 / 2, abs=1)
+
+
+def test_load_finds_the_env_kwargs_in_the_saved_envs_too(tmp_path):
+    env_kwargs = {"max_episode_steps": 3, "g": 1.0}
+    agent = train("Pendulum-v1", steps=0, folder=tmp_path, env_kwargs=env_kwargs, **QUICK)
+    saved = torch.load(tmp_path / "checkpoint.pt")
+    del saved["env_config"], saved["parts"]["notes"]["given"]  # which f52a766 did not write
+    torch.save(saved, tmp_path / "checkpoint.pt")
+    assert np.array_equal(load(tmp_path).evaluate(games=2), agent.scores)
 
 
 def test_load_asks_for_the_code_that_a_folder_cannot_hold(tmp_path):
@@ -297,17 +314,18 @@ def test_the_seed_decides_the_run():
 def test_the_first_gradient_step_sees_what_the_actor_saw(monkeypatch):
     """With one minibatch and no step, the policy is unchanged only if its spikes are."""
     monkeypatch.setattr(torch.optim.Adam, "step", lambda self: None)
+    monkeypatch.setattr(_train, "ROLLOUT_STEPS", 8)
     logged = []
     train(
         "CartPole-v1",
         e.BernoulliEncoder(3),
-        steps=2048,
+        steps=256,
         logger=lambda *row: logged.append(row),
         **QUICK,
     )
     assert [(value < 1e-9, step) for name, value, step in logged if name == "kl"] == [
-        (True, 1024),
-        (True, 2048),
+        (True, 128),
+        (True, 256),
     ]
 
 
