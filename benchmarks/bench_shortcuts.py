@@ -83,7 +83,7 @@ def figures() -> Iterator[Figure]:
     yield on_steps(work, partial(batch, PoissonEncoder(100)), off, steps=3, rounds=30)
 
     workers = partial(batch, PoissonEncoder(16), parallel=2, start_method="fork")
-    off = mock.patch("spikeenv._envs.batch.worker._wake_without_preempting")
+    off = mock.patch("spikeenv._envs.batch.workers.serve._wake_without_preempting")
     figure = on_steps("Batch scheduling: a step of 16 Breakouts in 2 workers", workers, off, 10, 80)
     yield replace(figure, at_least=None)  # a system call, and no second path to earn its place
 

@@ -13,9 +13,10 @@ import torch
 
 from spikeenv._core.arguments import did_you_mean, flag, real_number, whole_number
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._frames.presets import PRESETS, Context
+from spikeenv._frames.observer import KEY_COUNT, Observer, first_key
+from spikeenv._frames.options import EncoderNeeds, FrameOptions
+from spikeenv._frames.presets import Context
 from spikeenv._wrappers.ids import make_env
-from spikeenv._wrappers.observe import KEY_COUNT, first_key
 from spikeenv.encoders import Encoder
 from spikeenv.temporal import DeltaHistory
 
@@ -94,10 +95,12 @@ class GymEnvironment(Environment):
         self.env = make_env(name, render_mode, {})
         self.action_space = self.env.action_space
         self._actions = ActionReader(self.action_space)
-        self._stages = []
+        self._observer: Observer | None = None
         if name in _PREPROCESSED_GAMES:
-            context = Context(self.env.observation_space, game=_PREPROCESSED_GAMES[name])
-            self._stages = list(PRESETS["bindsnet"].recipe(context).stages)
+            game, screen = _PREPROCESSED_GAMES[name], self.env.unwrapped.ale.getScreenDims()  # type: ignore[attr-defined]
+            context = Context(self.env.observation_space, game=game, screen=screen)
+            bound = Observer(FrameOptions(), EncoderNeeds(), context, ("bindsnet",))
+            self._observer = bound.for_stored(1)
         self._next_key: int | None = None
         self._has_been_reset = False
 
@@ -160,17 +163,16 @@ class GymEnvironment(Environment):
     def preprocess(self) -> None:
         """Turn `self.obs` from the env's observation into a float tensor. Override at will."""
         frame = np.asarray(self.obs)
-        if self._stages:
-            frame = frame.transpose(2, 0, 1)
-            for stage in self._stages:
-                frame = stage.apply(frame)
-            frame = frame[0]
+        if self._observer is not None:
+            frame = self._observer.observe([frame.transpose(2, 0, 1)], np.ones(1, bool))[0][0, 0]
         self.obs = torch.from_numpy(frame.astype(np.float32))
 
     def update_history(self) -> None:
         """Replace `self.obs` with its difference frame, and store it if it is due."""
         frame, n = self.obs, self.episode_step_count
-        stored = tuple(tensor.numpy(force=True) for tensor in self.history.values())
+        stored = tuple(
+            tensor.numpy(force=True) for tensor in self.history.values() if tensor.numel()
+        )
         output, _ = self._history_rule.step(frame.numpy(force=True), (n, stored))
         if n % self.delta == 0:
             self.history[self.history_index] = frame.clone()

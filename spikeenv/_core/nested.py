@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -42,10 +43,15 @@ def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any
 
 
 def part_at(value: Any, path: Path) -> Any:
-    """The part of an observation, or of a batch of them, that `path` leads to."""
+    """The part of an observation that `path` leads to."""
     for key in path:
         value = value[key]
     return value
+
+
+def parts_at(batch: Any, path: Path) -> Any:
+    """That part of each observation in a batch, which is Gymnasium's or a list."""
+    return [part_at(one, path) for one in batch] if type(batch) is list else part_at(batch, path)
 
 
 def part_name(path: Path) -> str:
@@ -77,14 +83,22 @@ def stacked(space: Space[Any], values: Sequence[Any]) -> Any:
     return np.array(values) if isinstance(space, ArraySpace) else tuple(values)
 
 
-def rows_of(space: Space[Any], batch: Any, index: int | slice | Array) -> Any:
-    """One value out of a batch, or some of its rows. A part that is None stays so."""
+def unstacked(space: Space[Any], batch: Any) -> list[Any]:
+    """The reverse of `stacked`. A list is taken to be that already, and a missing part is None."""
+    parts = children(space)
+    if type(batch) is list or not parts:
+        return list(batch)
+    columns = ([] if batch[key] is None else unstacked(s, batch[key]) for key, s in parts.items())
+    return [joined(space, own) for own in zip_longest(*columns)]
+
+
+def some_of(space: Space[Any], batch: Any, places: Array) -> Any:
+    """The values at these `places` of a batch, as a batch. A part that is None stays so."""
     if batch is None:
         return None
-    if parts := children(space):
-        return joined(space, [rows_of(part, batch[key], index) for key, part in parts.items()])
-    is_listed = isinstance(batch, tuple) and isinstance(index, np.ndarray)
-    return tuple(batch[row] for row in index) if is_listed else batch[index]  # type: ignore[union-attr]
+    if type(batch) is not list and (parts := children(space)):
+        return joined(space, [some_of(part, batch[key], places) for key, part in parts.items()])
+    return batch[places] if isinstance(batch, np.ndarray) else [batch[place] for place in places]
 
 
 def exactly_equal(one: Space[Any], other: Space[Any]) -> bool:
@@ -94,3 +108,20 @@ def exactly_equal(one: Space[Any], other: Space[Any]) -> bool:
         for (_, a), (_, b) in zip(leaves(one), leaves(other), strict=True)
         for bound in ("low", "high")
     )
+
+
+def _generators(space: Space[Any]) -> Iterator[np.random.Generator]:
+    yield space.np_random
+    for part in children(space).values():
+        yield from _generators(part)
+
+
+def random_states(space: Space[Any]) -> list[Any]:
+    """The state that decides what `space.sample()` gives next."""
+    return [generator.bit_generator.state for generator in _generators(space)]
+
+
+def set_random_states(space: Space[Any], states: list[Any]) -> None:
+    """Go back to `random_states`."""
+    for generator, state in zip(_generators(space), states, strict=True):
+        generator.bit_generator.state = state

@@ -124,6 +124,20 @@ def as_declared(values: Any, space: Space[Any]) -> Array:
     return declared if declared.dtype.kind == "f" or np.array_equal(declared, array) else array
 
 
+def as_array(values: Any, space: Space[Any]) -> Array:
+    """A batch of values of the Box `space`, which may be a list, as one array `(B, ...)`."""
+    if type(values) is np.ndarray:
+        return values
+    one = values[0]
+    if type(one) is not np.ndarray:
+        return as_declared(values, space)
+    if len(values) == 1:
+        return one[None]
+    return (
+        np.stack(values) if one.ndim > 1 else np.array(values)
+    )  # `stack` keeps an image's strides
+
+
 def is_built_in(stage: object) -> bool:
     """Whether spikeenv wrote this stage's class."""
     return type(stage).__module__.startswith("spikeenv.")

@@ -1,50 +1,108 @@
-"""Gives an env's one warning, from what its `Watch` saw and from whether its neurons fired."""
+"""Tells the user, once, when an env's first observations show that its spikes lose the task."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, part_name
 from spikeenv._core.warning import warn
-from spikeenv._frames.watch import Report
+from spikeenv._frames.checks import Report
+from spikeenv._frames.observer import Observer
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import Encoder
 
+_WINDOWS_TRIED = 100  # before a part that has not fired by chance is said to be unable to
+_TO_GO_ON = "preprocess='auto' takes the input as it is."
+
 
 class Alarm:
-    """Give `see` the spikes and the watch's report at each observation, while it `is_on`."""
+    """Give `see` each observation while it `is_on`.
 
-    def __init__(self, codec: SpikeCodec, parts: list[Part], known_faults: list[str]) -> None:
-        """Any `known_faults` are the warning, and are given at once."""
-        self.is_on, self._codec = not known_faults, codec
-        if known_faults:
-            warn("\n".join(known_faults))
-        size, neurons = parts and parts[-1].stop, math.prod(codec.frame_space.shape)
-        self._parts = parts if size and neurons % size == 0 else [Part((), 0, (neurons,))]
-        self._silent = [] if torch.device(codec.device).type == "meta" else self._parts
-        self._fired: Any = None
+    A fault that is certain is a ValueError if spikeenv chose the stages. All else is a warning.
+    """
 
-    def see(self, spikes: torch.Tensor, report: Report | None) -> None:
-        """`spikes` are a batch, of which the first row is watched."""
-        if self._silent:
-            train = spikes.select(int(self._codec.time_first), 0)
-            fired = (train != 0).reshape(-1, self._parts[-1].stop).any(0)
-            self._fired = fired if self._fired is None else self._fired | fired
-            if spikes.is_cpu or report:  # reading a device's would make the host wait
-                self._silent = [p for p in self._silent if not self._fired[p.start : p.stop].any()]
-        if report is None:
+    def __init__(
+        self, codec: SpikeCodec, observer: Observer, rows: int | None, doubts: list[str]
+    ) -> None:
+        """`rows` is None for one env alone. Any `doubts` are given at once."""
+        self.is_on, self._may_raise, self._may_warn = True, observer.is_default, True
+        self._codec, self._is_batch = codec, rows is not None
+        self._warn(doubts)
+        parts, neurons = observer.parts, math.prod(codec.frame_space.shape)
+        self._parts = parts if parts and not neurons % parts[-1].stop else [Part((), 0, (neurons,))]
+        self._all_fire = torch.device(codec.device).type == "meta"
+        self._fired: Any = False  # (B, neurons of the parts)
+        self._peaks: Any = -np.inf  # the highest value of each element of each env's frames
+
+    def see(self, frames: Array, spikes: torch.Tensor, reports: list[Report | None]) -> None:
+        """Take note of a batch of frames and spikes, and of what each observer has found."""
+        if not self._all_fire:
+            trains = spikes.transpose(0, 1) if self._codec.time_first else spikes
+            self._fired |= (trains != 0).reshape(len(frames), -1, self._parts[-1].stop).any(1)
+            self._peaks = np.maximum(self._peaks, frames)
+            # Reading a device's spikes would make the host wait.
+            self._all_fire = spikes.is_cpu and all(self._fires(part).all() for part in self._parts)
+        found = [report for report in reports if report is not None]
+        certain = [report.contradiction for report in found if report.contradiction][:1]
+        if not certain and len(found) < len(reports):
             return
-        self.is_on, self._fired, faults = False, None, list(report.faults)
-        for part in self._silent:
-            if any(path[: len(part.path)] == part.path for path in report.changing):
-                faults.append(
-                    f"{part_name(part.path)} changes, but none of its neurons has fired. Scale it "
-                    "with preprocess=spikeenv.fit_stages(env), or give the encoder more time."
+        self.is_on, doubts = False, [doubt for report in found for doubt in report.doubts]
+        for text, is_certain in self._silences(found):
+            (certain if is_certain else doubts).append(text)
+        self._fired = self._peaks = None
+        if certain and self._may_raise:
+            raise ValueError("\n".join([*certain, _TO_GO_ON]))
+        if faults := [*certain, *dict.fromkeys(doubts)]:
+            self._warn([*faults, "spikeenv.diagnose(env) says what the spikes lose."])
+
+    def _warn(self, sentences: list[str]) -> None:
+        if sentences and self._may_warn:
+            self._may_warn = False
+            warn("\n".join(sentences))
+
+    def _fires(self, part: Part) -> Array:
+        """Whether any neuron of `part` has fired, for each env: `(B,)`."""
+        fired: Array = self._fired[:, part.start : part.stop].any(1).numpy(force=True)
+        return fired
+
+    def _silences(self, reports: list[Report]) -> Iterator[tuple[str, bool]]:
+        """A sentence for each part that changes and has not fired, and whether it never can."""
+        for part in () if self._all_fire else self._parts:
+            fires = self._fires(part)
+            silent = [
+                int(row)
+                for report in reports
+                for path, rows in report.changing.items()
+                for row in (rows[~fires[rows]] if path[: len(part.path)] == part.path else ())
+            ]
+            if silent:
+                yield (
+                    f"{self._name(part, min(silent))} changes, but none of its neurons has fired. "
+                    "Scale it with preprocess=spikeenv.fit_stages(env), or give the encoder more "
+                    "time.",
+                    not self._can_fire(part, self._peaks[min(silent)]),
                 )
-        if faults:
-            warn("\n".join([*faults, "spikeenv.diagnose(env) says what the spikes lose."]))
+
+    def _can_fire(self, part: Part, frame: Array) -> bool:
+        windows = (self._codec.encode(frame[None], [key]) for key in range(_WINDOWS_TRIED))
+        size = self._parts[-1].stop
+        return any(spikes.reshape(-1, size)[:, part.start : part.stop].any() for spikes in windows)
+
+    def _name(self, part: Part, row: int) -> str:
+        return part_name(part.path) + (f" of row {row}" if self._is_batch else "")
+
+    def name_the_place(self, error: ValueError, frames: Array) -> None:
+        """If the encoder refused `frames` for their range, raise `error` with the row and part."""
+        outside = ~((frames >= 0) & (frames <= 1)).reshape(len(frames), -1)
+        is_vague = self._is_batch or self._parts[0].path
+        if is_vague and outside.any() and not self._codec.encoder.any_range:
+            row, place = divmod(int(outside.argmax()), outside.shape[1])
+            part = next(part for part in self._parts if place % self._parts[-1].stop < part.stop)
+            raise ValueError(f"In {self._name(part, row)}: {error}") from None
 
 
 def lost_gradients(encoder: object) -> str | None:
@@ -59,15 +117,3 @@ def lost_gradients(encoder: object) -> str | None:
         "gradient, so they will never learn. Leave encoder out, and make it the first layer of "
         "your network; spikeenv.nn has GaussianFields and Spikes for that."
     )
-
-
-def name_the_place(
-    error: ValueError, frames: Array, parts: list[Part], codec: SpikeCodec, is_batch: bool
-) -> None:
-    """If the encoder refused `frames` for their range, raise `error` with the row and the part."""
-    outside = ~((frames >= 0) & (frames <= 1)).reshape(len(frames), -1)
-    if (parts or is_batch) and outside.any() and not codec.encoder.any_range:
-        row, place = divmod(int(outside.argmax()), outside.shape[1])
-        path = next((part.path for part in parts if place % parts[-1].stop < part.stop), ())
-        where = part_name(path) + (f" of row {row}" if is_batch else "")
-        raise ValueError(f"In {where}: {error}") from None

@@ -1,26 +1,27 @@
 """What the three environment classes share: their options, and their codec's methods."""
 
 import inspect
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, Self, TypeVar
 
 import torch
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.arguments import did_you_mean, set_fields
+from spikeenv._core.arguments import did_you_mean
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._envs.alarm import Alarm, lost_gradients
-from spikeenv._frames.options import FrameOptions
-from spikeenv._frames.parts import keeps_places, split
-from spikeenv._frames.pipeline import Pipeline
+from spikeenv._frames.checks import Report
+from spikeenv._frames.observer import Observer
+from spikeenv._frames.options import EncoderNeeds, FrameOptions
+from spikeenv._frames.parts import split
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.stored import process
-from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.codec import SpikeCodec, check_batch_size, env_writer
 from spikeenv._spikes.pairing import lost_events
 from spikeenv.encoders import Encoder
-from spikeenv.temporal._chain import Chain
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -30,7 +31,7 @@ _CODEC_OPTIONS = {
     for name, parameter in inspect.signature(SpikeCodec).parameters.items()
     if parameter.kind is parameter.KEYWORD_ONLY
 }
-_OTHER_MENDS = {
+_OTHER_FIXES = {
     **dict.fromkeys(("num_envs", "parallel", "autoreset"), " Use BatchedEnvironment."),
     "seed": " Give the seed to reset(seed=...).",
     "time": " Give it to the encoder, as in PoissonEncoder(time=100).",
@@ -49,31 +50,30 @@ def lists_options(constructor: Constructor) -> Constructor:
 
 
 class EnvOptions:
-    """One env's options, sorted to the two sides of the cut."""
+    """One env's options, sorted into those of its frames and those of its spikes."""
 
     def __init__(self, owner: type, encoder: object, options: Mapping[str, Any]) -> None:
         encoder = from_omegaconf(encoder)
         options = {**options, "episode": from_omegaconf(options.get("episode"))}
         for name in options.keys() - FRAME_OPTIONS.keys() - _CODEC_OPTIONS.keys():
             known = inspect.signature(owner).parameters
-            mend = _OTHER_MENDS.get(name) or did_you_mean(name, known)
+            fix = _OTHER_FIXES.get(name) or did_you_mean(name, known)
             raise TypeError(
                 f"{owner.__name__} has no argument {name!r}."
-                + (mend or " Arguments of the env itself go in env_kwargs={...}.")
+                + (fix or " Arguments of the env itself go in env_kwargs={...}.")
             )
         self.frame_options = FrameOptions(
             **{k: v for k, v in options.items() if k in FRAME_OPTIONS}
         )
         self._codec_options = {k: v for k, v in options.items() if k in _CODEC_OPTIONS}
         self.encoder = encoder
-        self.need_unit = isinstance(encoder, Encoder) and not encoder.any_range
-        if encoder is None or (isinstance(encoder, Encoder) and encoder.analog):
-            set_fields(self.frame_options, preprocess=self.frame_options.items("auto"))
-        if self.need_unit and isinstance(chain := self.frame_options.temporal, Chain):
-            set_fields(self.frame_options, temporal=replace(chain, need_unit=True))
+        self.needs = EncoderNeeds(
+            unit_range=isinstance(encoder, Encoder) and not encoder.any_range,
+            is_analog=encoder is None or (isinstance(encoder, Encoder) and encoder.analog),
+        )
 
     def codec(self, frame_space: Box) -> SpikeCodec:
-        """The right side, once the left has declared its frames."""
+        """The codec for frames from this space."""
         return SpikeCodec(frame_space, self.encoder, **self._codec_options)
 
 
@@ -87,16 +87,33 @@ class SpikeSource:
     action_meanings: tuple[str, ...] | None
     close: Callable[[], None]
 
-    def _set_up(self, options: EnvOptions, pipeline: Pipeline, frame_space: Box) -> None:
-        """Make what lies right of the cut, once the left has declared its frames."""
-        self._pipeline, self._frame_options = pipeline, options.frame_options
-        self._codec = options.codec(frame_space)
-        self._parts = pipeline.parts if keeps_places(self._frame_options.temporal) else []
-        faults = (
+    def _set_up(self, options: EnvOptions, observer: Observer, rows: int | None) -> None:
+        """Make all that turns frames into spikes, for a batch of `rows` or for one env alone."""
+        self._observer, self._parts = observer, observer.parts
+        self._frame_options = options.frame_options
+        self._codec = options.codec(observer.frame_space)
+        check_batch_size(self._codec, rows or 1)
+        self._write = env_writer(self._codec, rows or 1, recycle=rows is not None)
+        doubts = (
             lost_gradients(options.encoder),
-            lost_events(self._frame_options.temporal, self._codec),
+            lost_events(options.frame_options.temporal, self._codec),
         )
-        self._alarm = Alarm(self._codec, self._parts, [fault for fault in faults if fault])
+        self._alarm = Alarm(self._codec, observer, rows, [doubt for doubt in doubts if doubt])
+
+    @abstractmethod
+    def _reports(self) -> list[Report | None]:
+        """What the checks of each observer's first observations have found so far."""
+
+    def _encode_live(self, frames: Array, keys: Array) -> torch.Tensor:
+        """The spikes of the frames `(B, ...)` and keys `(B,)` that the env has just made."""
+        try:
+            spikes = self._write(frames, keys)
+        except ValueError as error:
+            self._alarm.name_the_place(error, frames)
+            raise
+        if self._alarm.is_on:
+            self._alarm.see(frames, spikes, self._reports())
+        return spikes
 
     @property
     def codec(self) -> SpikeCodec:
@@ -138,7 +155,7 @@ class SpikeSource:
         >>> env.process([0, 4, 5]).argmax(1)
         array([0, 4, 5])
         """
-        return process(self._pipeline, self._frame_options, observations, first)
+        return process(self._observer, observations, first)
 
     def split(self, x: Any) -> dict[Any, Any]:
         """Spikes or frames `(..., L)` as a dict of views `(..., *shape)`, one for each part.

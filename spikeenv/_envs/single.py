@@ -13,13 +13,12 @@ from gymnasium.utils import RecordConstructorArgs
 from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._core.arguments import whole_number
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._envs.alarm import name_the_place
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._envs.spec import SpecOfObjects, holds_dataclass
-from spikeenv._frames.watch import Watch
-from spikeenv._spikes.codec import coding_config, env_writer, spike_space
-from spikeenv._wrappers.saving import restore_stack, save_stack
+from spikeenv._frames.checks import Report
+from spikeenv._spikes.codec import coding_config, spike_space
+from spikeenv._wrappers.observe import ObserveFrames
 from spikeenv._wrappers.stack import stack_wrappers
 from spikeenv.temporal import DeltaHistory
 
@@ -33,14 +32,14 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
         # `spec.make()` wraps a ready env, so it must not be handed the arguments for making one.
         again = {k: v for k, v in options.items() if k not in ("render_mode", "env_kwargs")}
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, encoder=encoder, **again)
-        self._frames = stack_wrappers(env, env_options.frame_options, env_options.need_unit)
+        stack = stack_wrappers(env, env_options.frame_options, env_options.needs)
+        self._frames = ObserveFrames(stack, env_options.frame_options)
         gymnasium.Wrapper.__init__(self, self._frames)
-        self.frame_space = self._frames.frame_space
-        self._set_up(env_options, self._frames.pipeline, self.frame_space)
-        self._write_spikes, self._keys = env_writer(self.codec, 1), np.zeros(1, np.int64)
-        self._watch = self._frames.watch = Watch(self._pipeline)
+        self._set_up(env_options, stack.observer, None)
+        self._keys = np.zeros(1, np.int64)
+        self.frame_space = stack.observer.frame_space
         self.observation_space = spike_space(self.codec, self._rows)
-        self.action_meanings = self._frames.action_meanings
+        self.action_meanings = stack.env.action_meanings
         self._actions = ActionReader(self.action_space, self.action_meanings)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -52,22 +51,15 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """Play an int, array, tensor or one-hot action. A refused one leaves the game as it was."""
         action = self._actions.one(action)
-        _, reward, terminated, truncated, info = self._frames.step(action)  # up to the cut
+        _, reward, terminated, truncated, info = self._frames.step(action)
         return self._spikes(info), reward, terminated, truncated, info
 
     def _spikes(self, info: Info) -> Any:
-        """The spikes of the frame and key in `info`, whose frames become the user's own."""
-        if self._frames.temporal is not None:
-            info["gym_obs"], info["delta_obs"] = info["gym_obs"].copy(), info["delta_obs"].copy()
-        frames, self._keys[0] = info["delta_obs"][None], info["spike_key"]
-        try:
-            spikes = self._write_spikes(frames, self._keys)
-        except ValueError as error:
-            name_the_place(error, frames, self._parts, self.codec, is_batch=False)
-            raise
-        if self._alarm.is_on:
-            self._alarm.see(spikes, self._watch.report)
-        return spikes
+        self._keys[0] = info["spike_key"]
+        return self._encode_live(info["delta_obs"][None], self._keys)
+
+    def _reports(self) -> list[Report | None]:
+        return [self._observer.checks.report]
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -86,9 +78,9 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
     @property
     def history(self) -> Mapping[int, torch.Tensor]:
         """The stored frames under the keys 1, 1 + delta, ...; empty tensors until filled."""
-        runner, stored = self._frames.temporal, {}
-        if runner is not None and isinstance(runner.stage, DeltaHistory):
-            stored = runner.stage._stored_frames(runner.state)
+        stage, stored = self._frames.given_temporal, {}
+        if isinstance(stage, DeltaHistory):
+            stored = stage._stored_frames(self._observer.state(0)["temporal"])
         return MappingProxyType({key: torch.from_numpy(frame) for key, frame in stored.items()})
 
     @property
@@ -102,11 +94,11 @@ class SpikingWrapper(SpikeSource, gymnasium.Wrapper[Any, Any, Any, Any], RecordC
 
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here in any process, for `torch.save`."""
-        return to_checkpoint(self._config, save_stack(self._frames))
+        return to_checkpoint(self._config, self._frames.state())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> tuple[Any, Info]:
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
-        info = restore_stack(self._frames, from_checkpoint(state, self._config))
+        info = self._frames.restore(from_checkpoint(state, self._config))
         return self._spikes(info), info
 
 
@@ -116,8 +108,8 @@ class GymEnvironment(SpikingWrapper):
     Args:
         env: An id, a legacy Atari id, or a ready `gymnasium.Env`.
         encoder: An `Encoder`, a callable from `(C, H, W)` to `(T, C, H, W)`, or None for the frame.
-        preprocess: A preset's name, a stage, a function, a list of these, or None. For a Dict or
-            Tuple it may be a dict with one of those for each part to keep.
+        preprocess: By default "tuned", the input that suits the env. Or a preset's name, a stage, a
+            function, a list of these, or None; for a Dict or Tuple also a dict of those by part.
         history_length, delta: Emit what is new against that many frames, stored `delta` apart.
         temporal: A temporal stage, or a list of stages and functions, in place of the history.
         episode: `EpisodeRules`.

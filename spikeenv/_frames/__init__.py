@@ -1,1 +1,1 @@
-"""Left of the cut: the wrappers that turn one env into frames and keys. Imports no torch."""
+"""From observations to frames and keys: the pipeline, presets and tables. Imports no torch."""

@@ -11,7 +11,7 @@ from spikeenv._core.spaces import as_box, bounds_of
 
 Leaves: TypeAlias = Iterable[tuple[Path, Space[Any]]]
 
-MEND = "Correct the env's observation_space, or change what it gives with TransformObservation."
+FIX = "Correct the env's observation_space, or change what it gives with TransformObservation."
 # Physics overshoots a little: some of Gymnasium's own envs pass their bounds by this much.
 _TOLERATED_SHARE = 0.5
 
@@ -29,6 +29,16 @@ def misfit(parts: Leaves, observation: Any, *, of_form_only: bool = False) -> st
         if reason:
             return f"{part_name(path)} {reason}."
     return None
+
+
+def all_fit(space: Space[Any], values: Any) -> bool:
+    """Whether a whole batch of values of one part surely fits. If not, ask `misfit` of each."""
+    return (
+        isinstance(values, np.ndarray)
+        and values.dtype.kind in "biuf"
+        and values.shape[1:] == space.shape
+        and not _wrong_values(space, values)
+    )
 
 
 def _wrong_form(space: Space[Any], value: Any) -> str | None:

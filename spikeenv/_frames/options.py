@@ -1,21 +1,15 @@
-"""The options that act left of the cut, checked once for all three environment classes."""
+"""The options that decide an env's frames, checked once for all three environment classes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gymnasium.spaces import Box
-
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import flag, set_fields, whole_number
-from spikeenv._core.spaces import float_frames, output_of, within_unit
-from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.preprocess_argument import checked_items
-from spikeenv._frames.presets import Context
 from spikeenv._frames.rules import EpisodeRules
-from spikeenv._frames.temporal_runner import TemporalRunner
-from spikeenv.temporal import DeltaHistory, TemporalStage
-from spikeenv.temporal._chain import as_temporal
+from spikeenv.temporal import DeltaHistory
+from spikeenv.temporal._chain import Temporal, as_temporal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +55,7 @@ class FrameOptions:
                 raise TypeError(f"{name} must be {wanted} or None, got {value!r}.")
 
     @property
-    def temporal_stage(self) -> TemporalStage | None:
+    def temporal_stage(self) -> Temporal:
         """The one temporal stage that the options describe."""
         if self.history_length is None:
             return as_temporal(self.temporal)
@@ -72,30 +66,9 @@ class FrameOptions:
         """The episode rules, or the defaults."""
         return self.episode or EpisodeRules()
 
-    def frame_space(self, preprocessed: Box) -> Box:
-        """The space at the cut."""
-        stage = self.temporal_stage
-        return preprocessed if stage is None else float_frames(output_of(stage, preprocessed))
-
-    def temporal_runner(self, preprocessed: Box, frame_space: Box) -> TemporalRunner | None:
-        """A runner of the temporal stage for one env, given the spaces before and after it."""
-        stage = self.temporal_stage
-        return None if stage is None else TemporalRunner(stage, preprocessed, frame_space.shape)
-
     def clips_rewards(self, is_atari: bool) -> bool:
         """`clip_rewards`, with its default filled in."""
         return is_atari if self.clip_rewards is None else self.clip_rewards
-
-    def pipeline(self, context: Context, need_unit: bool, tuned: Any = "auto") -> Pipeline:
-        """The preprocessing for one env, whose encoder may `need_unit`: frames within [0, 1]."""
-
-        def accepted(preprocessed: Box) -> bool:
-            try:
-                return within_unit(self.frame_space(preprocessed)) or not need_unit
-            except ValueError:  # the temporal stage refuses this range
-                return False
-
-        return Pipeline(self.items(tuned), context, accepted)
 
     def items(self, tuned: Any) -> tuple[Any, ...]:
         """`preprocess`, with what "tuned" stands for in its place."""
@@ -107,3 +80,11 @@ class FrameOptions:
         if self.env_kwargs or self.render_mode not in (None, render_mode):
             name = "env_kwargs" if self.env_kwargs else "render_mode"
             raise ValueError(f"{name} applies only to an id. Give it where you make the env.")
+
+
+@dataclass(frozen=True)
+class EncoderNeeds:
+    """What the frames depend on of an env's encoder, in a form that needs no torch."""
+
+    unit_range: bool = False  # whether it takes only values in [0, 1]
+    is_analog: bool = True

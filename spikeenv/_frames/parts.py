@@ -11,13 +11,12 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import did_you_mean
-from spikeenv._core.nested import Part, children
+from spikeenv._core.nested import Part, children, parts_at
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._frames.presets import Context
 from spikeenv.preprocess import Binarize, Crop, OneHot, Population, Rescale, Stage, Subsample
 from spikeenv.preprocess._flatten import Flatten
-from spikeenv.temporal import TemporalStage
-from spikeenv.temporal._chain import Chain
+from spikeenv.temporal._chain import Temporal, stages_of
 
 if TYPE_CHECKING:
     from spikeenv._frames.pipeline import Pipeline
@@ -25,16 +24,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Parts(Stage):
-    """The frames of each part's own pipeline, flattened and joined: `(L,)`."""
+    """The frames of each part's own pipeline, flattened and joined: `(B, L)`."""
 
     pipelines: Mapping[Any, "Pipeline"]
 
     def apply(self, frame: Any) -> Array:
-        return np.concatenate([p.apply(frame[key]).ravel() for key, p in self.pipelines.items()])
-
-    def _apply_to_batch(self, frames: Any, count: int) -> Array:
-        each = (p.apply_to_batch(frames[key], count) for key, p in self.pipelines.items())
-        return np.concatenate([part.reshape(count, -1) for part in each], 1)
+        each = (p.apply(parts_at(frame, (key,))) for key, p in self.pipelines.items())
+        return np.concatenate([part.reshape(len(part), -1) for part in each], 1)
 
     def output_space(self, space: Space[Any]) -> Box:
         boxes = [pipeline.space for pipeline in self.pipelines.values()]
@@ -98,10 +94,11 @@ def parts_after(stages: Sequence[Stage]) -> list[Part]:
     return parts
 
 
-def keeps_places(temporal: TemporalStage | None) -> bool:
+def keeps_places(temporal: Temporal) -> bool:
     """Whether a temporal stage gives whole frames side by side, each with its values in place."""
-    items = temporal.stages if isinstance(temporal, Chain) else ()
-    return not any(isinstance(item, Population | OneHot | Subsample | Crop) for item in items)
+    return not any(
+        isinstance(s, Population | OneHot | Subsample | Crop) for s in stages_of(temporal)
+    )
 
 
 def split(parts: Sequence[Part], values: Any) -> dict[Any, Any]:

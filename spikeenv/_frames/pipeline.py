@@ -1,6 +1,6 @@
 """Turns the `preprocess` argument into stages bound to one env's observations."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,23 +8,22 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.nested import Part, Path, children, leaves, rows_of
+from spikeenv._core.blame import blame
+from spikeenv._core.nested import Part, Path, children, leaves, unstacked
 from spikeenv._core.spaces import (
-    as_declared,
+    as_array,
     float_frames,
     is_binary,
     is_built_in,
-    output_of,
     public_name,
     require_box,
 )
 from spikeenv._frames.atari.join import JoinScreens
-from spikeenv._frames.floats import float32_maker
-from spikeenv._frames.misfits import MEND, misfit
+from spikeenv._frames.misfits import FIX, misfit
 from spikeenv._frames.parts import Parts, chosen_parts, parts_after, require_accepted
 from spikeenv._frames.presets import PRESETS, Context, Recipe
 from spikeenv.preprocess import Axes, Stage
-from spikeenv.preprocess._adapters import AsFloat, CheckUnit, CheckWhole, Function
+from spikeenv.preprocess._adapters import AsFloat, CheckUnit, EachFrame, Function, bound_for_batches
 from spikeenv.preprocess._flatten import Flatten
 
 
@@ -54,68 +53,53 @@ class Pipeline:
         if has_function and not accepted(float_frames(require_box(self, self._space))):
             self.stages += self._bind([CheckUnit()])
         self.space = float_frames(require_box(self, self._space))
+        self._shape = self.space.shape
         self.joins_screens = any(isinstance(stage, JoinScreens) for stage in self.stages)
         self.is_built_in = all(map(_is_built_in, self.stages))
         self.parts: list[Part] = parts_after(self.stages) if children(context.space) else []
-        self._shape, self._as_float32 = (
-            self.space.shape,
-            float32_maker(require_box(self, self._space)),
-        )
-        self._reads_array = self.source is None and isinstance(context.space, Box)
+        self._reads_array = isinstance(self.input_space, Box) and not self.joins_screens
 
     def _bind(self, stages: Sequence[Stage]) -> list[Stage]:
         bound = []
         for stage in stages:
             if not _is_built_in(stage) and _is_integer_mask(self._space):
                 bound += self._bind([AsFloat()])
-            bound.append(stage.bind(self._space))
-            self._space = output_of(bound[-1], self._space)
-            if not is_built_in(stage) and self._space.dtype.kind != "f":
-                bound[-1] = CheckWhole(bound[-1])
+            stage, self._space = bound_for_batches(stage, self._space)
+            bound.append(stage)
         return bound
 
-    def apply(self, reading: Any) -> Array:
-        """A new frame from an observation or a `source`; from a pair if `joins_screens`."""
-        try:
-            frame = reading
-            if self._reads_array and type(frame) is not np.ndarray:
-                frame = as_declared(frame, self.input_space)
-            for stage in self.stages:
-                frame = stage.apply(frame)
-            made = self._as_float32(frame)
-            if made.shape != self._shape:
-                raise _undeclared(made.shape, self._shape)
-            return made
-        except Exception as error:
-            if reason := self.source is None and misfit(self.leaves(), reading, of_form_only=True):
-                if self.is_built_in:
-                    raise ValueError(f"{reason} {MEND}") from error
-                error.add_note(reason)
-            raise
+    def apply(self, readings: Any) -> Array:
+        """New float32 frames `(B, ...)` from a list or Gymnasium's batch of what it reads.
 
-    def apply_to_batch(self, readings: Any, count: int, numbers: Iterable[int] = ()) -> Array:
-        """New frames `(count, ...)` from Gymnasium's batch of that many observations.
-
-        An error names the row, by its entry in `numbers`.
+        That is observations, or a `source`; pairs of those if it `joins_screens`.
         """
-        try:
-            frames = readings
-            if self._reads_array and type(frames) is not np.ndarray:
-                frames = as_declared(frames, self.input_space)
-            for stage in self.stages:
-                frames = stage._apply_to_batch(frames, count)
-            made = np.array(frames, np.float32, order="C")
-            if made.shape != (count, *self._shape):
-                raise _undeclared(made.shape[1:], self._shape)
-            return made
-        except Exception:
-            for row, number in enumerate(numbers):
-                try:
-                    self.apply(rows_of(self.input_space, readings, row))
-                except Exception as error:
-                    error.add_note(f"Raised by row {number} of the batch.")
-                    raise error from error.__cause__
-            raise
+        frames = as_array(readings, self.input_space) if self._reads_array else readings
+        for stage in self.stages:
+            frames = stage.apply(frames)
+        made = np.array(frames, np.float32, order="C")
+        if made.shape[1:] != self._shape:  # the kernels go by the declared one
+            raise ValueError(
+                f"A preprocessed frame has shape {made.shape[1:]}, but {self._shape} is declared. "
+                "Correct the env's observation_space, or the output_space of your stage."
+            )
+        return made
+
+    def explained(self, error: Exception, readings: Any) -> Exception:
+        """For an `error` from `apply`, that of the first reading at fault, with its cause."""
+        each = unstacked(self.input_space, readings)
+        for place, reading in enumerate(each):
+            try:
+                if len(each) > 1:
+                    self.apply([reading])
+                    continue
+            except Exception as own:
+                error = own
+            if reason := not self.source and misfit(self.leaves(), reading, of_form_only=True):
+                if self.is_built_in:
+                    return blame(ValueError(f"{reason} {FIX}"), place)
+                error.add_note(reason)
+            return blame(error, place)
+        return error
 
     def branches(self, path: Path = ()) -> Iterator[tuple[Path, "Pipeline"]]:
         """The pipeline of each part that `preprocess={...}` lists; else just this one."""
@@ -134,21 +118,13 @@ class Pipeline:
 
     def trace(self, reading: Any) -> Iterator[tuple[str, Array]]:
         """Each stage's label and output, from the source on. Before a join, the later screen's."""
-        reading = np.asarray(reading) if self._reads_array else reading
-        yield self.source or "observation", reading[1] if self.joins_screens else reading
+        frames = as_array([reading], self.input_space) if self._reads_array else [reading]
+        yield self.source or "observation", reading[1] if self.joins_screens else frames[0]
         for stage in self.stages:
             if isinstance(stage, JoinScreens):
                 yield from stage.trace(reading[1])
-            reading = stage.apply(reading)
-            yield _label(stage), reading
-
-
-def _undeclared(shape: tuple[int, ...], declared: tuple[int, ...]) -> ValueError:
-    """The kernels go by the declared shape, so a frame of another must not reach them."""
-    return ValueError(
-        f"A preprocessed frame has shape {shape}, but {declared} is declared. Correct the env's "
-        "observation_space, or the output_space of your stage."
-    )
+            frames = stage.apply(frames)
+            yield _label(stage), frames[0]
 
 
 def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Recipe:
@@ -182,7 +158,7 @@ def _is_built_in(stage: Stage) -> bool:
     """Whether none of a user's code runs in it."""
     if isinstance(stage, Parts):
         return all(pipeline.is_built_in for pipeline in stage.pipelines.values())
-    return is_built_in(stage) and not isinstance(stage, Function | CheckWhole)
+    return is_built_in(stage) and not isinstance(stage, Function | EachFrame)
 
 
 def _is_integer_mask(space: Space[Any]) -> bool:
@@ -195,4 +171,4 @@ def _label(stage: object) -> str:
         return "Join"
     if isinstance(stage, Function):
         return repr(stage)
-    return public_name(stage.stage if isinstance(stage, CheckWhole) else stage)
+    return public_name(stage.stage if isinstance(stage, EachFrame) else stage)

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.nested import exactly_equal
 from spikeenv._core.spaces import (
     FrameSpace,
     bounds_of,
@@ -25,8 +26,9 @@ from spikeenv.preprocess._flatten import Flatten
 
 Source: TypeAlias = Literal["palette", "gray", "rgb", "ram"]
 
-# Declared bounds that are infinite or far wider than the states an episode visits.
-_USEFUL_RANGES = {"cartpole": (2.4, 2.0, 0.21, 2.0)}
+# CartPole declares bounds that are infinite, or twice as wide as an episode can visit.
+_CARTPOLE_BOUNDS = (4.8, np.inf, 0.41887903, np.inf)
+_CARTPOLE_RANGES = np.array([2.4, 2.0, 0.21, 2.0])
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Context:
     task: str | None = None  # the name of a classic-control task
     laid_out: bool = False  # whether earlier stages have made the input (L,) or (C, H, W)
     screen: tuple[int, int] = (0, 0)  # the emulator's height and width
+
+    def equals(self, other: "Context") -> bool:
+        """As `==`, but for spaces whose bounds are merely close."""
+        return self == other and exactly_equal(self.space, other.space)
 
     def space_of(self, source: Source | None) -> Space[Any]:
         """The space of what is read of the emulator, or with None of the input itself."""
@@ -101,9 +107,8 @@ def _auto(context: Context) -> Recipe:
     space = context.space
     if context.game and space.shape is not None and len(space.shape) > 1:
         return _binary(context)
-    if context.task in _USEFUL_RANGES:
-        limits = np.array(_USEFUL_RANGES[context.task])
-        return Recipe(None, (Rescale(-limits, limits),))
+    if context.task == "cartpole" and _has_cartpoles_bounds(space):  # a subclass may have its own
+        return Recipe(None, (Rescale(-_CARTPOLE_RANGES, _CARTPOLE_RANGES),))
     if isinstance(space, Box | spaces.MultiBinary):
         stages = context.layout()
     else:
@@ -113,6 +118,13 @@ def _auto(context: Context) -> Recipe:
     if is_binary(box) or not np.isfinite(high - low).any():
         return Recipe(None, stages)
     return Recipe(None, (*stages, Rescale()))
+
+
+def _has_cartpoles_bounds(space: Space[Any]) -> bool:
+    if not isinstance(space, Box) or space.shape != (4,):
+        return False
+    low, high = bounds_of(space)
+    return np.allclose(-low, _CARTPOLE_BOUNDS) and np.allclose(high, _CARTPOLE_BOUNDS)
 
 
 def _binary(context: Context) -> Recipe:

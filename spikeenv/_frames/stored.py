@@ -7,18 +7,24 @@ import numpy as np
 from gymnasium.spaces import Box, Tuple
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.blame import blamed
 from spikeenv._core.host import on_host
 from spikeenv._core.limits import check_size
-from spikeenv._core.nested import children, joined, part_at, part_name, rows_of, stacked
+from spikeenv._core.nested import children, joined, part_at, part_name, some_of, stacked
 from spikeenv._core.spaces import as_declared
-from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.observer import Observer
 from spikeenv._frames.pipeline import Pipeline
 
 _VALUES_AT_ONCE = 2**22  # bounds what the stages hold between them
 
 
-def process(pipeline: Pipeline, options: FrameOptions, observations: Any, first: Any) -> Array:
-    """The frames at the cut, `(N, ...)`, for N raw observations in a row."""
+def process(observer: Observer, observations: Any, first: Any, temporal: bool = True) -> Array:
+    """The encoder's frames, `(N, ...)`, for N raw observations of one env, in their order.
+
+    Without `temporal`, those that the temporal stage gets.
+    """
+    pipeline = observer.pipeline
+    shape = (observer.frame_space if temporal else pipeline.space).shape
     batch, count = _as_batch(pipeline, observations)
     begins = np.zeros(count, bool) if first is None else np.array(on_host(first))
     if begins.shape != (count,) or not np.isin(begins, (0, 1)).all():
@@ -26,20 +32,21 @@ def process(pipeline: Pipeline, options: FrameOptions, observations: Any, first:
             f"first must be {count} booleans, True where an episode begins, got {begins.dtype} of "
             f"shape {begins.shape}."
         )
-    space = options.frame_space(pipeline.space)
-    check_size("The frames", {"observations": count, "values": math.prod(space.shape)}, 4)
-    frames = np.empty((count, *space.shape), np.float32)
-    runner = options.temporal_runner(pipeline.space, space)
+    check_size("The frames", {"observations": count, "values": math.prod(shape)}, 4)
+    frames, begins = np.empty((count, *shape), np.float32), np.r_[True, begins[1:] == 1]
+    # With no state to keep, observations in their order are as good as those of as many envs.
     widest = max(math.prod(pipeline.space.shape), math.prod(pipeline.input_space.shape or ()))
-    for start in range(0, count, at_once := max(1, _VALUES_AT_ONCE // widest)):
-        rows = slice(start, min(start + at_once, count))
-        readings = rows_of(pipeline.input_space, batch, rows)
-        preprocessed = pipeline.apply_to_batch(readings, rows.stop - start, range(start, rows.stop))
-        if runner is None:
-            frames[rows] = preprocessed
-            continue
-        for row, frame in enumerate(preprocessed, start):
-            frames[row] = runner.advance(frame, not row or bool(begins[row]))
+    at_once = 1 if observer.temporal else max(1, min(count, _VALUES_AT_ONCE // widest))
+    observer = observer.for_stored(at_once)
+    for start in range(0, count, at_once):
+        places = np.arange(start, min(start + at_once, count))
+        readings = some_of(pipeline.input_space, batch, places)
+        envs = None if len(places) == at_once else places - start
+        try:
+            frames[places] = observer.observe(readings, begins[places], envs)[int(temporal)]
+        except Exception as error:
+            error.add_note(f"Raised by observation {start + (blamed(error) or 0)}.")
+            raise
     return frames
 
 

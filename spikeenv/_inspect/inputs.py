@@ -11,6 +11,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, Path, part_at
+from spikeenv._core.spaces import as_array
 from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.presets import Centre
@@ -55,7 +56,8 @@ class InputSampler:
             (i + 1 for i, s in enumerate(stages) if type(s) not in _VALUE_BY_VALUE), default=0
         )
         self._path, self._mixing, self._coding = path, stages[:cut], tuple(stages[cut:])
-        space = pipeline.input_space
+        space = self._space = pipeline.input_space
+        self._reads_array = pipeline._reads_array
         for stage in self._mixing:
             space = stage.output_space(space)
         self._shape: tuple[int, ...] = space.shape or (1,)
@@ -90,7 +92,8 @@ class InputSampler:
         if self._is_frame is not None:
             values = frame[self._is_frame]
         else:
-            values = part_at(reading, self._path)
+            values = [part_at(reading, self._path)]
+            values = as_array(values, self._space) if self._reads_array else values
             for stage in self._mixing:
                 values = stage.apply(values)
             values = np.asarray(values).flat[self._places]

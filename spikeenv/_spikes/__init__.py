@@ -1,1 +1,1 @@
-"""Right of the cut: from frames and keys to spikes, and their stored and laid-out forms."""
+"""From frames and keys to spikes, and their stored and laid-out forms."""

@@ -1,4 +1,4 @@
-"""Right of the cut: all that is needed to turn an env's frames and keys into its spikes."""
+"""All that is needed to turn an env's frames and keys into its spikes."""
 
 import math
 from collections.abc import Callable
@@ -21,7 +21,6 @@ from spikeenv.encoders import Encoder, NullEncoder, RepeatEncoder
 from spikeenv.encoders._callable import as_encoder
 from spikeenv.encoders._writers import Output, pick_writer
 
-_WORTH_STOCKING = 2**11  # values; a stock of larger outputs would fill the caches itself
 _WORTH_RECYCLING = 2**14  # values; malloc serves smaller outputs sooner than the bookkeeping
 # Each dtype of spikes, and the one that its space has.
 _DTYPES: dict[torch.dtype, Any] = {
@@ -183,9 +182,7 @@ def env_writer(
         return codec.encode  # it scales the frames, or calls the user's own `encode`
     shape, steps = spike_space(codec, rows).shape, range(codec.encoder.steps)
     device: Any = codec.device
-    memory: Any = "stocked" if math.prod(shape) <= _WORTH_STOCKING else "fresh"
-    if recycle and math.prod(shape) >= _WORTH_RECYCLING:
-        memory = "recycled"
+    memory: Any = "recycled" if recycle and math.prod(shape) >= _WORTH_RECYCLING else "fresh"
     output = Output(shape, steps, codec.dtype, codec.time_first, device, memory)
     return pick_writer(codec.encoder, output).write
 

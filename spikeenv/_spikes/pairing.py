@@ -8,26 +8,24 @@ import numpy as np
 from spikeenv._core.spaces import is_built_in, levels_of
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import RegularEncoder
-from spikeenv.temporal import TemporalStage
-from spikeenv.temporal._chain import Chain
+from spikeenv.temporal._chain import Temporal, stages_of
 from spikeenv.temporal._counts import CountingStage, count_space
 
 
-def lost_events(temporal: TemporalStage | None, codec: SpikeCodec) -> str | None:
+def lost_events(temporal: Temporal, codec: SpikeCodec) -> str | None:
     """Refuse a window with no room for the events. Say how any other pairing loses some."""
-    stages = temporal.stages if isinstance(temporal, Chain) else (temporal,)
-    counters = [s for s in stages if isinstance(s, CountingStage) and s._most_events]
+    counters = [s for s in stages_of(temporal) if isinstance(s, CountingStage) and s._most_events]
     has_known_law = is_built_in(codec.encoder) and not codec.encoder.analog
     return _loss(counters[-1], codec) if counters and has_known_law else None
 
 
 def _loss(counter: CountingStage, codec: SpikeCodec) -> str | None:
-    """How events are lost, and the mend; None if none are."""
+    """How events are lost, and the fix; None if none are."""
     encoder, most = codec.encoder, counter._most_events or 1
-    mend = f"Use RegularEncoder(time={most * encoder.dt:g}, dt={encoder.dt:g}) with max_prob=1"
+    fix = f"Use RegularEncoder(time={most * encoder.dt:g}, dt={encoder.dt:g}) with max_prob=1"
     if not isinstance(encoder, RegularEncoder):
         fault = _fault_of(codec, most)
-        return fault and f"{encoder} {fault}, so it loses events of {counter}. {mend}."
+        return fault and f"{encoder} {fault}, so it loses events of {counter}. {fix}."
     room = encoder.steps * encoder.max_prob * codec.max_prob  # the spikes for an input of 1
     levels: Any = levels_of(codec.frame_space)
     if levels is not None and np.allclose(levels * room, np.rint(levels * room), rtol=1e-6):
@@ -42,8 +40,8 @@ def _loss(counter: CountingStage, codec: SpikeCodec) -> str | None:
         return None
     fault = f"{counter} sends up to {most} events a frame, and RegularEncoder up to {room:g} spikes"
     if room < most:
-        raise ValueError(f"{fault}, so events would be lost. {mend}, or ask for fewer events.")
-    return f"{fault}, so some events get more spikes than others. {mend}, or a multiple of that T."
+        raise ValueError(f"{fault}, so events would be lost. {fix}, or ask for fewer events.")
+    return f"{fault}, so some events get more spikes than others. {fix}, or a multiple of that T."
 
 
 def _fault_of(codec: SpikeCodec, most: int) -> str | None:

@@ -14,7 +14,6 @@ from ale_py.env import AtariEnv
 from spikeenv._core.aliases import Array, Env, Info, Step
 from spikeenv._frames.presets import Source
 from spikeenv._wrappers.base import InnerWrapper, wrappers_of
-from spikeenv._wrappers.gray import GrayReader
 
 # Listed, so that an argument which ALE adds later does not make stored checkpoints look foreign.
 _SETTINGS = (
@@ -72,7 +71,7 @@ def _reader(ale: ALEInterface, source: Source | None) -> Callable[[], Array | No
 
         return read_palette
     if source == "gray":
-        return GrayReader(ale)
+        return lambda: ale.getScreenGrayscale()[None]
     if source == "rgb":
         return lambda: ale.getScreenRGB().transpose(2, 0, 1)
     return ale.getRAM if source == "ram" else lambda: None

@@ -31,8 +31,7 @@ class _Progress:
 class Episodes(InnerWrapper):
     """Applies `rules`. It goes by `info["lives"]` and the env's `get_action_meanings()`."""
 
-    def __init__(self, env: Env, rules: EpisodeRules, fire_steps: int, indices: list[Any]) -> None:
-        """`indices`, if any, are the objects by which `env` is to get the actions 0, 1, ..."""
+    def __init__(self, env: Env, rules: EpisodeRules, fire_steps: int) -> None:
         super().__init__(env)
         meanings = _action_meanings(env)
         index = {meaning: action for action, meaning in enumerate(meanings or ())}
@@ -49,7 +48,6 @@ class Episodes(InnerWrapper):
         self._offered = [index[one_of("Each of actions", m, index)] for m in rules.actions or ()]
         if self._offered:
             self.action_space = Discrete(len(self._offered))
-        self._offered = self._offered or indices
         self.action_meanings = tuple(rules.actions) if rules.actions else meanings
         self._random = np.random.default_rng()
         self._progress = _Progress()
@@ -120,7 +118,7 @@ class Episodes(InnerWrapper):
     def _unstuck(self, action: int, limit: int) -> int | None:
         progress = self._progress
         progress.repeats = progress.repeats + 1 if action == progress.last_action else 1
-        progress.last_action = action
+        progress.last_action = int(action)
         if progress.repeats <= limit:
             return action
         progress.repeats = 0

@@ -11,10 +11,10 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
 from spikeenv._core.aliases import Env, Info, Step
+from spikeenv._core.nested import stacked, unstacked
 from spikeenv._wrappers.attributes import CarriedState, data_digests, digest
 from spikeenv._wrappers.base import InnerWrapper, wrappers_of
 from spikeenv._wrappers.emulator import Emulator
@@ -80,7 +80,8 @@ class Journal(InnerWrapper):
         if self._steps_begun != len(self._actions):
             raise RuntimeError(CUT_SHORT)
         checks = {"checksum": self._checksum(), "attributes": self._attributes()}
-        actions = [int(a) if isinstance(a, np.integer) else a for a in self._actions]
+        # As one array, since each array of a checkpoint costs a file in its archive.
+        actions = stacked(self.action_space, self._actions) if self._actions else []
         return {**self._start, "actions": actions, **checks}
 
     def restore(self, state: Info) -> tuple[Any, Info]:
@@ -101,7 +102,7 @@ class Journal(InnerWrapper):
 
     def _replay(self, state: Info) -> tuple[Any, Info]:
         observation, info = self.reset(seed=state["seed"], options=state["options"])
-        for action in state["actions"]:
+        for action in unstacked(self.action_space, state["actions"]):
             observation, _, _, _, info = self.step(action)
         attributes = self._attributes()
         for name, saved in state.get("attributes", {}).items():

@@ -1,24 +1,24 @@
 """Stacks the wrappers around one env. A step comes out through them in the order they are built."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
-import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Discrete
 
 from spikeenv._core.aliases import Env, Info
 from spikeenv._core.describe import describe
-from spikeenv._frames.options import FrameOptions
+from spikeenv._core.nested import random_states, set_random_states
+from spikeenv._frames.observer import Observer
+from spikeenv._frames.options import EncoderNeeds, FrameOptions
 from spikeenv._frames.presets import Context
 from spikeenv._frames.tuned import tuned_preprocess
-from spikeenv._wrappers.base import InnerWrapper, wrappers_of
+from spikeenv._wrappers.base import InnerWrapper, find_wrapper, wrappers_of
 from spikeenv._wrappers.conform import OLD_API, Conform
 from spikeenv._wrappers.emulator import Emulator, atari_of, observations_are_wrapped
 from spikeenv._wrappers.episodes import Episodes
 from spikeenv._wrappers.ids import make_env
 from spikeenv._wrappers.journal import Journal
-from spikeenv._wrappers.observe import ObserveFrames
 from spikeenv._wrappers.plain import RepeatAction, ShowFrames
 
 # Wrappers that watch an env and change nothing of its play.
@@ -32,8 +32,44 @@ _ONLOOKERS = {
 }
 
 
-def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) -> ObserveFrames:
-    """One env with all that lies left of the cut. Its encoder may `need_unit`: frames in [0, 1]."""
+@dataclass(frozen=True)
+class Stack:
+    """One env inside spikeenv's wrappers, and how its observations become frames.
+
+    Attributes:
+        emulator: The one that the observer's pipeline reads in place of observations, if any.
+        config: What decides the game and its frames, as plain data.
+    """
+
+    env: Episodes
+    emulator: Emulator | None
+    observer: Observer
+    config: Info
+
+    def reading(self, observation: Any) -> Any:
+        """What the observer is to get, now that `env` has given `observation`."""
+        return observation if self.emulator is None else self.emulator.reading_for(observation)
+
+    def state(self) -> Info:
+        """All that is needed to go on with the game from here."""
+        return {
+            "journal": find_wrapper(self.env, Journal).state(),
+            "episodes": self.env.state(),
+            "action_space": random_states(self.env.action_space),
+        }
+
+    def restore(self, state: Info) -> tuple[Any, Info]:
+        """Go back to a `state`, and give the observation and info at which it was taken."""
+        latest = find_wrapper(self.env, Journal).restore(state["journal"])
+        self.env.restore(state["episodes"], latest)
+        set_random_states(self.env.action_space, state["action_space"])
+        return latest
+
+
+def stack_wrappers(
+    source: str | Env, options: FrameOptions, needs: EncoderNeeds, known: Iterable[Observer] = ()
+) -> Stack:
+    """Wrap one env. If one of the `known` observers of the same options fits, it is shared."""
     env = made(source, options)
     rules, atari, wrapped = options.rules, atari_of(env), observations_are_wrapped(env)
     is_atari = hasattr(env.unwrapped, "ale")
@@ -53,10 +89,10 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         task=None if wrapped else task_of(env.unwrapped),
         screen=atari.ale.getScreenDims() if atari else (0, 0),
     )
-    tuned = tuned_for(env)
-    pipeline = options.pipeline(context, need_unit, tuned)
-
-    emulator = None
+    items = options.items("auto" if needs.is_analog else tuned_for(env))
+    fitting = (one for one in known if one.pipeline.context.equals(context) and one.items == items)
+    observer = next(fitting, None) or Observer(options, needs, context, items)
+    pipeline, emulator = observer.pipeline, None
     if atari is not None:
         emulator = Emulator(
             atari,
@@ -69,35 +105,27 @@ def stack_wrappers(source: str | Env, options: FrameOptions, need_unit: bool) ->
         env = emulator.insert_beneath(env)
     config = {
         **_settings(env, emulator),
-        "preprocess": _named_as_stored(options.items(tuned), context),
+        "preprocess": _named_as_stored(items, context),
         "temporal": options.temporal_stage,
         "episode": rules,
         "clip_rewards": options.clips_rewards(is_atari),
-        "frame_shape": options.frame_space(pipeline.space).shape,
+        "frame_shape": observer.frame_space.shape,
     }
     is_gymnasiums = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
-    is_as_gymnasium_made_it = is_gymnasiums and not _has_other_wrappers(source, env)
-    indices = _numpy_indices(env.action_space) if is_as_gymnasium_made_it else []
-    if emulator is None and not is_as_gymnasium_made_it:
+    if emulator is None and (not is_gymnasiums or _has_other_wrappers(source, env)):
         env = Conform(env)
     env = Journal(env, emulator)
     if emulator is None and options.on_frame is not None:
         env = ShowFrames(env, options.on_frame)
     if emulator is None and rules.frameskip:
         env = RepeatAction(env, rules.frameskip, rules.max_pool)
-    env = Episodes(env, rules, emulator.steps_to_press() if emulator else 1, indices)
-    return ObserveFrames(env, pipeline, options, emulator, describe(config))
+    env = Episodes(env, rules, emulator.steps_to_press() if emulator else 1)
+    return Stack(env, emulator if pipeline.source else None, observer, describe(config))
 
 
 def tuned_for(env: Env) -> Any:
     """The value of `preprocess` that "tuned" stands for, when `env` feeds a spiking encoder."""
     return "auto" if observations_are_wrapped(env) else tuned_preprocess(env)
-
-
-def _numpy_indices(space: Space[Any]) -> list[Any]:
-    """Gymnasium's envs check each action, and take 1.5 µs longer over an int than a NumPy one."""
-    is_plain = isinstance(space, Discrete) and space.start == 0 and space.dtype == np.int64
-    return list(np.arange(space.n, dtype=np.int64)) if is_plain else []  # type: ignore[attr-defined]
 
 
 def _has_other_wrappers(source: str | Env, env: Env) -> bool:
@@ -126,7 +154,7 @@ def made(source: str | Env, options: FrameOptions) -> Env:
         is_batch = isinstance(source, gymnasium.vector.VectorEnv)
         mend = " Give a vector env to BatchedEnvironment." if is_batch else ""
         raise TypeError(f"env must be an id or a gymnasium.Env, got {source!r}.{mend}")
-    if any(isinstance(wrapper, ObserveFrames) for wrapper in wrappers_of(source)):
+    if any(isinstance(wrapper, Episodes) for wrapper in wrappers_of(source)):
         raise TypeError("This env already gives spikes. Give its id, or the env beneath it.")
     options.refuse_make_arguments(source.render_mode)
     return source

@@ -15,11 +15,10 @@ from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.presets import Centre
 from spikeenv.preprocess import CenterSurround, OneHot, Population, Rescale, SplitSign
-from spikeenv.preprocess._adapters import Function
+from spikeenv.preprocess._adapters import EachFrame, Function
 from spikeenv.preprocess._flatten import Flatten
-from spikeenv.temporal import EventCamera, FrameDifference, FrameStack, StepForward, TemporalStage
-from spikeenv.temporal._chain import Chain
-from spikeenv.temporal._stateless import EachFrame
+from spikeenv.temporal import EventCamera, FrameDifference, FrameStack, StepForward
+from spikeenv.temporal._chain import BoundChain, Chain, Temporal
 
 _COPYING: dict[str | None, Any] = {
     kind.__name__: kind for kind in (EventCamera, FrameDifference, FrameStack, StepForward)
@@ -81,14 +80,11 @@ def of_pipeline(pipeline: Pipeline, path: Path = ()) -> list[Meaning]:
     return _fitting(each[-1], pipeline.space.shape)
 
 
-def after_temporal(stage: TemporalStage, space: Box, meanings: list[Meaning]) -> list[Meaning]:
-    """The meanings of what `stage` makes of frames from `space`."""
-    for step in stage.bind(space).stages if isinstance(stage, Chain) else (stage,):
-        inner: Any = step.item if isinstance(step, EachFrame) else step
-        if isinstance(step, EachFrame) and not step.is_function:
-            inner = inner.bind(space)
-        space = output_of(step, space)
-        meanings = _fitting(_after(inner, meanings, ()), space.shape)
+def after_temporal(temporal: Temporal, space: Box, meanings: list[Meaning]) -> list[Meaning]:
+    """The meanings of what `temporal` makes of frames from `space`."""
+    chain = BoundChain(temporal, space)
+    for step, output in zip(chain.steps, chain.spaces[1:], strict=True):
+        meanings = _fitting(_after(getattr(step, "stage", step), meanings, ()), output.shape)
     return meanings
 
 
@@ -138,7 +134,7 @@ def _values(name: str, shape: tuple[int, ...]) -> list[Meaning]:
 
 def _after(stage: Any, meanings: list[Meaning], path: Path) -> list[Meaning]:
     """The meanings after one bound stage; none where they are lost."""
-    if not is_built_in(stage) or isinstance(stage, Function):
+    if not is_built_in(stage) or isinstance(stage, Function | EachFrame):
         return []
     if isinstance(stage, Parts):
         return [m for key, own in stage.pipelines.items() for m in _of_part(own, (*path, key))]

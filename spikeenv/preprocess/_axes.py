@@ -1,7 +1,7 @@
 """Stages that put an observation's axes in order: as stated, or by a guess."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import Space
@@ -65,20 +65,23 @@ class ChannelsFirst(Stage):
     Axes before the last three are a stack of images, whose channels are joined.
     """
 
-    def apply(self, frame: Any) -> Array:
-        first: Array = self._apply_to_batch(np.asarray(frame)[None], 1)[0]
-        return first
+    _axes: ClassVar[int | None] = None  # of one observation; set by `bind`
 
-    def _apply_to_batch(self, frames: Any, count: int) -> Array:
-        array = np.asarray(frames)
-        if array.ndim < 4:
-            return array if array.ndim == 2 else array[:, None]
-        if has_channels_last(array.shape):
+    def bind(self, space: Space[Any]) -> Stage:
+        return self._with(_axes=len(space.shape or ()))
+
+    def apply(self, frame: Any) -> Array:
+        array = np.asarray(frame)
+        axes = array.ndim if self._axes is None else self._axes
+        leading = array.shape[: array.ndim - axes]
+        if axes < 2:
+            return array.reshape(*leading, -1)
+        if axes > 2 and has_channels_last(array.shape):
             array = array.swapaxes(-1, -2).swapaxes(-2, -3)
-        return array.reshape(count, -1, *array.shape[-2:])
+        return array.reshape(*leading, -1, *array.shape[-2:])
 
     def output_space(self, space: Space[Any]) -> Box:
-        return _rearranged(self, require_box(self, as_box(space)))
+        return _rearranged(ChannelsFirst(), require_box(self, as_box(space)))
 
 
 def _rearranged(stage: Stage, box: Box) -> Box:

@@ -8,14 +8,14 @@ from gymnasium import Space, spaces
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.nested import ArraySpace, Part, Path, leaves, part_at, part_name
+from spikeenv._core.nested import ArraySpace, Part, Path, leaves, part_name, parts_at
 from spikeenv._core.spaces import as_box, require_box
 from spikeenv.preprocess._stage import Stage
 
 
 @dataclass(frozen=True)
 class Flatten(Stage):
-    """An observation as one vector `(L,)`, in Gymnasium's order of parts.
+    """Each observation of a batch as one vector, `(B, L)`, in Gymnasium's order of parts.
 
     Parts of no fixed size are left out. With `one_hot`, discrete values get a unit each.
     """
@@ -34,12 +34,7 @@ class Flatten(Stage):
         return cls(kept, one_hot)
 
     def apply(self, frame: Any) -> Array:
-        rows = [self._flat(path, leaf, [part_at(frame, path)]) for path, leaf in self.kept]
-        vector: Array = np.concatenate(rows, 1)[0]
-        return vector
-
-    def _apply_to_batch(self, frames: Any, count: int) -> Array:
-        return np.concatenate([self._flat(p, leaf, part_at(frames, p)) for p, leaf in self.kept], 1)
+        return np.concatenate([self._flat(p, leaf, parts_at(frame, p)) for p, leaf in self.kept], 1)
 
     def _flat(self, path: Path, leaf: Space[Any], values: Any) -> Array:
         """One part of N observations, as `(N, size)`."""

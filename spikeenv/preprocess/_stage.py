@@ -3,7 +3,6 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -17,7 +16,6 @@ from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import (
     dtype_space,
     is_binary,
-    is_built_in,
     looks_channels_last,
     stacks_on_first_axis,
 )
@@ -90,13 +88,6 @@ class Stage(ABC):
     @abstractmethod
     def output_space(self, space: Space[Any]) -> Box:
         """The space of the outputs for inputs from `space`; a ValueError if it does not fit."""
-
-    def _apply_to_batch(self, frames: Any, count: int) -> Array:
-        """The outputs `(count, ...)`. Only a built-in `apply` is known to take leading axes."""
-        return self.apply(frames) if is_built_in(self) else self._apply_to_each(frames)
-
-    def _apply_to_each(self, frames: Iterable[Any]) -> Array:
-        return np.array([np.array(self.apply(frame)) for frame in frames])  # it may reuse a buffer
 
     def _with(self, **values: object) -> Self:
         """A copy with these attributes, of the same class whatever its constructor takes."""

@@ -1,68 +1,106 @@
 """The `temporal` argument: a list of temporal stages, stateless stages and functions."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+import numpy as np
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import is_list
 from spikeenv._core.config_lists import from_omegaconf
-from spikeenv._core.spaces import output_of, within_unit
-from spikeenv.temporal._stage import TemporalStage, kept_output
-from spikeenv.temporal._stateless import CheckUnit, EachFrame
+from spikeenv._core.spaces import float_frames, output_of, within_unit
+from spikeenv.preprocess import Stage
+from spikeenv.preprocess._adapters import CheckUnit, Function, bound_for_batches
+from spikeenv.temporal._stage import BatchStage, State, TemporalStage, for_batches
 
 
 @dataclass(frozen=True)
-class Chain(TemporalStage):
-    """Each stage's output is the next one's input. With a stateless one, it runs only once bound.
-
-    Attributes:
-        need_unit: Whether what comes after the chain needs frames in [0, 1].
-    """
+class Chain:
+    """A list that was given as `temporal`. Stored files know it by this name."""
 
     stages: tuple[Any, ...]
-    need_unit: bool = field(default=False, repr=False)
 
-    def bind(self, space: Box) -> "Chain":
-        """This chain for frames from `space`, made of temporal stages alone.
 
-        A function declares no range. If what follows needs [0, 1], that is checked frame by frame.
-        """
-        bound: list[TemporalStage] = []
+Temporal: TypeAlias = TemporalStage | Chain | None
+
+
+def stages_of(temporal: Temporal) -> tuple[Any, ...]:
+    """The temporal stages, stateless stages and functions in `temporal`."""
+    return temporal.stages if isinstance(temporal, Chain) else (temporal,) if temporal else ()
+
+
+@dataclass(frozen=True)
+class Stateless(BatchStage):
+    """A bound preprocessing stage among temporal ones."""
+
+    stage: Stage
+
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        return ()
+
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        return np.array(self.stage.apply(frames), np.float32, order="C")
+
+    def _save(self, state: State, env: int) -> None:
+        return None
+
+    def _load(self, state: State, env: int, own: Any) -> None:
+        return None
+
+
+class BoundChain(BatchStage):
+    """`temporal` for frames from one space. Each step's output is the next one's input.
+
+    A function declares no range. Where what follows needs [0, 1], as the encoder may with
+    `need_unit`, that is checked frame by frame.
+
+    Attributes:
+        steps, spaces: The steps, and the space before each and after the last.
+    """
+
+    def __init__(self, temporal: Temporal, space: Box, need_unit: bool = False) -> None:
+        self.steps: list[BatchStage] = []
+        self.spaces, self._is_list = [space], isinstance(temporal, Chain)
         has_function = False
-        for item in self.stages:
-            stage = item if isinstance(item, TemporalStage) else EachFrame.of(item, space)
-            if has_function and not _accepts(stage, space):
-                bound.append(CheckUnit())
-                space = output_of(bound[-1], space)
-            has_function |= isinstance(stage, EachFrame) and stage.is_function
-            bound.append(stage)
-            space = output_of(stage, space)
-        if has_function and self.need_unit and not within_unit(space):
-            bound.append(CheckUnit())
-        return Chain(tuple(bound))
+        for item in stages_of(temporal):
+            if isinstance(item, TemporalStage):
+                if has_function and not _accepts(item, self.spaces[-1]):
+                    self._add_stateless(CheckUnit(in_temporal=True))
+                self.spaces.append(float_frames(output_of(item, self.spaces[-1])))
+                self.steps.append(for_batches(item, self.spaces[-1].shape))
+            elif isinstance(item, Stage):
+                self._add_stateless(item)
+            else:
+                self._add_stateless(Function(item, in_temporal=True))
+                has_function = True
+        if has_function and need_unit and not within_unit(self.spaces[-1]):
+            self._add_stateless(CheckUnit(in_temporal=True))
 
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        states = []
-        for stage in self.stages:
-            frame, state = stage.start(frame)
-            frame = kept_output(stage, frame)
-            states.append(state)
-        return frame, states
-
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        states = []
-        for stage, own in zip(self.stages, state, strict=True):
-            frame, own = stage.step(frame, own)
-            frame = kept_output(stage, frame)
-            states.append(own)
-        return frame, states
+    def _add_stateless(self, stage: Stage) -> None:
+        bound, space = bound_for_batches(stage, self.spaces[-1], in_temporal=True)
+        self.steps.append(Stateless(bound))
+        self.spaces.append(float_frames(space))
 
     def output_space(self, space: Box) -> Box:
-        for stage in self.bind(space).stages:
-            space = output_of(stage, space)
-        return space
+        return self.spaces[-1]
+
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        inputs = zip(self.steps, self.spaces, strict=False)
+        return tuple(step._new_state(count, space.shape) for step, space in inputs)
+
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        for step, own in zip(self.steps, state, strict=True):
+            frames = step._advance(frames, first, own)
+        return frames
+
+    def _save(self, state: State, env: int) -> Any:
+        saved = [step._save(own, env) for step, own in zip(self.steps, state, strict=True)]
+        return saved if self._is_list else saved[0]
+
+    def _load(self, state: State, env: int, own: Any) -> None:
+        for step, *states in zip(self.steps, state, own if self._is_list else [own], strict=True):
+            step._load(states[0], env, states[1])
 
 
 def _accepts(stage: TemporalStage, space: Box) -> bool:
@@ -73,10 +111,10 @@ def _accepts(stage: TemporalStage, space: Box) -> bool:
     return True
 
 
-def as_temporal(temporal: object) -> TemporalStage | None:
+def as_temporal(temporal: object) -> Temporal:
     """The `temporal` argument as one stage, or None."""
     temporal = from_omegaconf(temporal)
-    if temporal is None or isinstance(temporal, TemporalStage):
+    if temporal is None or isinstance(temporal, TemporalStage | Chain):
         return temporal
     items = _checked_items(temporal)
     if len(items) == 1 and isinstance(items[0], TemporalStage):

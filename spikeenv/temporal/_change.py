@@ -9,12 +9,22 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import one_of, real_number, set_fields, whole_number
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import BINARY, FrameSpace, is_binary, value_range
-from spikeenv.temporal._stage import TemporalStage, check_buffer, require_unit
+from spikeenv.temporal._stage import (
+    BatchStage,
+    State,
+    check_buffer,
+    flat,
+    require_unit,
+)
+from spikeenv.temporal._window import push
+
+_CHANNELS = ("on", "off", "frame")
 
 
 @dataclass(frozen=True)
-class FrameDifference(TemporalStage):
+class FrameDifference(BatchStage):
     """Change against the frame `lag` steps back: `(C, ...)` to `(len(channels)*C, ...)`.
 
     "on" is max(x - earlier, 0), "off" is max(earlier - x, 0) and "frame" is x. Before an episode
@@ -30,17 +40,17 @@ class FrameDifference(TemporalStage):
         names = tuple("on" if name is True else "off" if name is False else name for name in given)
         if not names:
             raise ValueError("channels must name at least one of 'on', 'off' and 'frame'.")
-        names = tuple(one_of("channels", name, ("on", "off", "frame")) for name in names)
+        names = tuple(one_of("channels", name, _CHANNELS) for name in names)
         set_fields(self, lag=whole_number("lag", self.lag, 1), channels=names)
 
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        return self.step(frame, (frame,) * self.lag)
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        return (np.zeros((count, self.lag, *shape), np.float32),)
 
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        rise = frame - state[0]
-        on = rise.clip(0, None)
-        parts = {"on": on, "off": on - rise, "frame": frame}
-        return np.concatenate([parts[name] for name in self.channels]), (*state[1:], frame)
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        outputs = np.empty((len(frames), len(self.channels), *frames.shape[1:]), np.float32)
+        kinds = tuple(map(_CHANNELS.index, self.channels))
+        _differences(flat(frames), flat(push(state[0], frames, first)), kinds, flat(outputs, 2))
+        return outputs.reshape(len(frames), -1, *frames.shape[2:])
 
     def output_space(self, space: Box) -> Box:
         check_buffer(self, self.lag, space)
@@ -51,8 +61,21 @@ class FrameDifference(TemporalStage):
         return FrameSpace(np.min(ends), np.max(ends), shape, levels=levels)
 
 
+@kernel
+def _differences(frames: Array, earlier: Array, kinds: tuple[int, ...], outputs: Array) -> None:
+    """Fill `outputs`, `(B, channels, N)`. `kinds` are places in `_CHANNELS`."""
+    for env in range(len(frames)):
+        for channel, kind in enumerate(kinds):
+            for i in range(frames.shape[1]):
+                rise = frames[env, i] - earlier[env, i]
+                on = np.float32(0) if rise < 0 else rise
+                outputs[env, channel, i] = (
+                    on if kind == 0 else on - rise if kind == 1 else frames[env, i]
+                )
+
+
 @dataclass(frozen=True)
-class Trail(TemporalStage):
+class Trail(BatchStage):
     """A weighted sum of the last ON differences, oldest first, clamped to 1. Keeps the shape.
 
     The default weights are those of the Breakout agent of Patel et al. 2019 (arXiv:1903.11012).
@@ -65,14 +88,16 @@ class Trail(TemporalStage):
             raise ValueError(f"weights must be a list of numbers, got {self.weights!r}.")
         set_fields(self, weights=tuple(real_number("weights", w, minimum=0) for w in self.weights))
 
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        return self.step(frame, (frame, (np.zeros_like(frame),) * len(self.weights)))
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        last = np.zeros((count, *shape), np.float32)
+        return last, np.zeros((count, len(self.weights), *shape), np.float32)
 
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        earlier, rises = state
-        rises = (*rises[1:], (frame - earlier).clip(0, None))
-        trail: Any = sum(weight * rise for weight, rise in zip(self.weights, rises, strict=True))
-        return trail.clip(0, 1), (frame, rises)
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        last, rises = state
+        push(rises, (frames - push(last[:, None], frames, first)).clip(0, None), first)
+        weighted: Any = sum(weight * rises[:, age] for age, weight in enumerate(self.weights))
+        trail: Array = weighted.clip(0, 1)
+        return trail
 
     def output_space(self, space: Box) -> Box:
         require_unit("Trail", space)

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
 from spikeenv._core.spaces import FrameSpace
-from spikeenv.temporal._stage import TemporalStage
+from spikeenv.temporal._stage import BatchStage
 
 
-class CountingStage(TemporalStage):
+class CountingStage(BatchStage):
     """Gives k/n for k events, which `RegularEncoder(n)` turns into k evenly spaced spikes."""
 
     @property

@@ -15,6 +15,7 @@ from spikeenv._core.describe import ADDED_LATER
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import value_range
 from spikeenv.temporal._counts import CountingStage, count_space, counts_in
+from spikeenv.temporal._stage import State, flat, refuse_values
 
 
 class _Crossings(CountingStage):
@@ -40,23 +41,28 @@ class _Crossings(CountingStage):
     def _from_scale(self, values: Array) -> Array:
         return values
 
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        self._check_shape(frame.shape)
-        return self.step(frame, self._to_scale(frame))
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        self._check_shape(shape)
+        return (np.zeros((count, *shape)),)
 
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        if frame.shape != state.shape:
-            raise ValueError(f"The frames of {type(self).__name__} must all have one shape.")
-        up, down = self._thresholds
-        values, reference = self._to_scale(frame).ravel(), state.flatten()
-        events = np.zeros((2 * len(frame), *frame.shape[1:]), np.float32)
-        most, terms = self.max_events or 0, (up.ravel(), down.ravel(), self._slack)
-        if not _cross(values, reference, *terms, most, events.ravel()) and most:
-            raise ValueError(
-                f"{type(self).__name__} cannot follow a frame with values from {frame.min():g} to "
-                f"{frame.max():g}. Replace or clip them first."
-            )
-        return events, reference.reshape(frame.shape)
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        values = flat(self._to_scale(frames))
+        if self.max_events and not (finite := np.isfinite(values)).all():
+            reason = "cannot follow a frame with {}. Replace or clip them first."
+            refuse_values(self, frames, ~finite, reason)
+        events = np.empty((len(frames), 2 * frames.shape[1], *frames.shape[2:]), np.float32)
+        terms = (*self._thresholds_by_value(frames.shape[1:]), self._slack, self.max_events or 0)
+        _cross(values, first, flat(state[0]), *terms, events.reshape(len(frames), 2, -1))
+        return events
+
+    def _thresholds_by_value(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """`_thresholds` for each value of a flat frame."""
+        known: dict[tuple[int, ...], Any] = vars(self).setdefault("_by_shape", {})
+        if shape not in known:
+            size = math.prod(shape)
+            known[shape] = tuple(own.ravel().repeat(size // own.size) for own in self._thresholds)
+        up, down = known[shape]
+        return up, down
 
     def output_space(self, space: Box) -> Box:
         self._check_shape(space.shape)
@@ -96,7 +102,9 @@ class EventCamera(_Crossings):
 
     A pixel has an ON event for each whole `threshold` by which log(x + epsilon) is above its
     reference, and an OFF event for each `off_threshold` (by default the same) by which it is
-    below, as in ESIM and v2e. The reference moves only by events, so slow drift does fire.
+    below. The reference moves only by events, so slow drift does fire. That is the rule of ESIM
+    and v2e, but v2e is linear below 20/255 and so sends more in the dark: 7 events from 10/255 to
+    20/255, where this sends 2.
 
     With `max_events=n` the output is the number of events, at most n, over n. Those beyond n follow
     in later frames. With None it is a mask: 1 where a pixel has any, and their number is lost.
@@ -190,26 +198,30 @@ def _checked_thresholds(given: object) -> Any:
 
 @kernel
 def _cross(
-    values: Array, reference: Array, up: Array, down: Array, slack: float, most: int, out: Array
-) -> bool:
-    """Write the rises and then the falls to the zeros of `out`, and move `reference`.
+    values: Array,
+    first: Array,
+    references: Array,
+    up: Array,
+    down: Array,
+    slack: float,
+    most: int,
+    out: Array,
+) -> None:
+    """Write the rises and the falls of `values`, `(B, N)`, to `out`, and move the `references`.
 
-    All arrays are flat. `most=0` asks for a mask. False if a value is not finite.
+    `out` is `(B, 2, N)`. `most=0` asks for a mask.
     """
-    size, run, limit = len(values), len(values) // len(up), most if most else np.inf
-    all_finite = True
-    for group in range(len(up)):
-        quiet = 0.999 * min(up[group], down[group])
-        for i in range(group * run, (group + 1) * run):
-            rise = values[i] - reference[i]
-            if abs(rise) < quiet:  # as most are, and dividing is slow
-                continue
-            all_finite &= math.isfinite(rise)
-            threshold, place = (up[group], i) if rise > 0 else (down[group], size + i)
+    limit = most if most else np.inf
+    for env in range(len(values)):
+        for i in range(values.shape[1] if first[env] else 0):
+            references[env, i] = values[env, i]
+        for i in range(values.shape[1]):
+            rise = values[env, i] - references[env, i]
+            threshold = up[i] if rise > 0 else down[i]
             count = min(np.floor(abs(rise) / threshold + slack), limit)
-            reference[i] += math.copysign(count * threshold, rise)
-            out[place] = count / most if most else count > 0
-    return all_finite
+            references[env, i] += math.copysign(count * threshold, rise)
+            events = count / most if most else count > 0
+            out[env, 0, i], out[env, 1, i] = (events, 0.0) if rise > 0 else (0.0, events)
 
 
 @kernel

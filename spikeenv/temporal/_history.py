@@ -1,5 +1,6 @@
 """BindsNET's delta history."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +11,11 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import set_fields, whole_number
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import BINARY, FrameSpace, is_binary
-from spikeenv.temporal._stage import TemporalStage, check_buffer, require_unit
+from spikeenv.temporal._stage import BatchStage, State, check_buffer, require_unit
 
 
 @dataclass(frozen=True)
-class DeltaHistory(TemporalStage):
+class DeltaHistory(BatchStage):
     """What is new against `length` frames stored `delta` steps apart. Keeps the shape.
 
     Count the steps since the reset as n = 0, 1, 2, ... While n < length * delta the output is the
@@ -34,22 +35,22 @@ class DeltaHistory(TemporalStage):
         length = whole_number("history_length", self.length, 1)
         set_fields(self, length=length, delta=whole_number("delta", self.delta, 1))
 
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        return frame, (0, ())
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        return np.zeros(count, np.int64), np.zeros((count, self.length, *shape), np.float32)
 
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        n, stored = state
-        output = frame
-        if n >= self.length * self.delta:
-            output, last = np.empty(frame.shape, frame.dtype), stored[-1]
-            others = sum(stored[1:-1], stored[0]) if self.length > 1 else None
-            if frame.shape != last.shape or (others is not None and others.shape != last.shape):
-                raise ValueError("The frames of a delta history must all have one shape.")
-            _clamped_difference(frame, others, last, output)
-        if n % self.delta == 0:
-            slot = n // self.delta % self.length
-            stored = (*stored[:slot], frame, *stored[slot + 1 :])
-        return output, (n + 1, stored)
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        outputs = np.empty_like(frames)
+        _subtract_stored(frames, first, *state, self.delta, outputs)
+        return outputs
+
+    def _save(self, state: State, env: int) -> Any:
+        n = int(state[0][env])
+        return n, tuple(state[1][env, : math.ceil(n / self.delta)].copy())
+
+    def _load(self, state: State, env: int, own: Any) -> None:
+        n, stored = own
+        unfilled = state[1][env, len(stored) :]
+        super()._load(state, env, (n, [*stored, *unfilled]))
 
     def output_space(self, space: Box) -> Box:
         require_unit("The delta history", space)
@@ -68,10 +69,29 @@ class DeltaHistory(TemporalStage):
 
 
 @kernel
-def _clamped_difference(frame: Array, others: Array | None, last: Array, output: Array) -> None:
-    # One call in place of NumPy's add, subtract and clip, each of which costs as much.
-    now, before, out = frame.ravel(), last.ravel(), output.ravel()
-    rest = before if others is None else others.ravel()
-    for i in range(len(out)):
-        rise = now[i] - (before[i] if others is None else rest[i] + before[i])
-        out[i] = 0 if rise < 0 else 1 if rise > 1 else rise
+def _subtract_stored(
+    frames: Array, first: Array, steps: Array, stored: Array, delta: int, outputs: Array
+) -> None:
+    envs, length = stored.shape[:2]
+    new, old, out = frames.reshape(envs, -1), stored.reshape(envs, length, -1), outputs.ravel()
+    size = new.shape[1]
+    total = np.empty(size, np.float32)
+    for env in range(envs):
+        n, start = steps[env], np.uint64(env * size)
+        if first[env] or n < length * delta:
+            for i in range(np.uint64(size)):
+                out[start + i] = new[env, i]
+        else:
+            for i in range(size):
+                total[i] = old[env, 0, i]
+            for slot in range(1, length):
+                for i in range(size):
+                    total[i] += old[env, slot, i]
+            for i in range(np.uint64(size)):
+                rise = new[env, i] - total[i]
+                out[start + i] = 0 if rise < 0 else 1 if rise > 1 else rise
+        if not first[env] and n % delta == 0:
+            slot = np.uint64(n // delta % length)
+            for i in range(size):
+                old[env, slot, i] = new[env, i]
+        steps[env] = 0 if first[env] else n + 1

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import set_fields, whole_number
+from spikeenv._core.jit import kernel
 from spikeenv.temporal._counts import CountingStage, count_space, counts_in
-from spikeenv.temporal._stage import require_unit
+from spikeenv.temporal._stage import State, flat, refuse_values, require_unit
 
 # Rounds up by float32's error, or 0.04, which is stored a little low, would send its spikes late.
 _ROUND_UP = 1 + 2.0**-23
+_MOST_ROUNDED_UP = 0.5  # spikes in an episode, so that their number stays within one
 
 
 @dataclass(frozen=True)
@@ -37,18 +39,20 @@ class SigmaDelta(CountingStage):
     def _most_events(self) -> int:
         return self.levels
 
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        return self.step(frame, 0.0)
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        return np.zeros((count, *shape)), np.zeros((count, *shape))
 
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        if not (frame.min() >= 0 and frame.max() <= 1):
-            raise ValueError(
-                f"SigmaDelta needs frames in [0, 1], but one has values from {frame.min():g} to "
-                f"{frame.max():g}. Put Rescale(low, high) before it."
-            )
-        total = state + np.minimum(frame * np.float64(self.levels * _ROUND_UP), self.levels)
-        counts = np.minimum(np.floor(total), self.levels)
-        return (counts / self.levels).astype(np.float32), total - counts
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        if not (frames.min() >= 0 and frames.max() <= 1):
+            reason = "needs frames in [0, 1], but one has {}. Put Rescale(low, high) before it."
+            refuse_values(self, frames, ~((frames >= 0) & (frames <= 1)), reason)
+        outputs = np.empty_like(frames)
+        _round_down(flat(frames), first, *map(flat, state), self.levels, flat(outputs))
+        return outputs
+
+    def _load(self, state: State, env: int, own: Any) -> None:
+        # Checkpoints may hold the remainders alone.
+        super()._load(state, env, own if isinstance(own, tuple) else (own, 0 * own))
 
     def output_space(self, space: Box) -> Box:
         require_unit("SigmaDelta", space)
@@ -61,3 +65,19 @@ class SigmaDelta(CountingStage):
         1/(m * levels). Of `start`, the episode's first frame, only the shape is needed.
         """
         return (counts_in(outputs, self.levels, np.shape(start)) / self.levels).astype(np.float32)
+
+
+@kernel
+def _round_down(
+    frames: Array, first: Array, remainders: Array, surpluses: Array, levels: int, outputs: Array
+) -> None:
+    """All but `first` are `(B, N)`. `surpluses` add up what `_ROUND_UP` has given each value."""
+    for env in range(len(frames)):
+        kept = 0.0 if first[env] else 1.0
+        for i in range(frames.shape[1]):
+            exact = np.float64(frames[env, i]) * levels
+            generous = min(np.float64(frames[env, i]) * (levels * _ROUND_UP), levels)
+            surpluses[env, i] = surplus = kept * surpluses[env, i] + (generous - exact)
+            total = kept * remainders[env, i] + (generous if surplus < _MOST_ROUNDED_UP else exact)
+            count = min(np.floor(total), levels)
+            outputs[env, i], remainders[env, i] = count / levels, total - count

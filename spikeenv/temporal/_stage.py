@@ -1,14 +1,17 @@
-"""The base class of temporal stages."""
+"""The base classes of temporal stages."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.blame import blame
 from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import (
     is_built_in,
@@ -17,6 +20,8 @@ from spikeenv._core.spaces import (
     value_range,
     within_unit,
 )
+
+State: TypeAlias = tuple[Any, ...]  # arrays `(B, ...)`, or such tuples
 
 
 class TemporalStage(ABC):
@@ -46,7 +51,7 @@ class TemporalStage(ABC):
 
     def __call__(self, frames: ArrayLike, *, first: ArrayLike | None = None) -> Array:
         """Run on stored frames `(N, ...)`. `first`, `(N,)` bool, marks where episodes begin."""
-        stored = np.asarray(frames, np.float32)
+        stored = np.asarray(frames, np.float32, order="C")
         if stored.ndim < 2 or not len(stored):
             mend = " Give a single signal as frames[:, None]." if stored.ndim == 1 else ""
             raise ValueError(
@@ -66,18 +71,105 @@ class TemporalStage(ABC):
                 f"{type(self).__name__} takes frames (N, C, H, W) or (N, L), got shape "
                 f"{stored.shape}. Give {mend}."
             )
-        outputs, state = [], None
-        for index, frame in enumerate(stored):
-            output, state = (
-                self.step(frame, state) if index and not begins[index] else self.start(frame)
-            )
-            outputs.append(np.array(output, np.float32))
-        return np.stack(outputs)
+        return for_batches(self)._run(stored, begins)
 
 
-def kept_output(stage: TemporalStage, output: Array) -> Array:
-    """A stage's output as float32 that is safe to keep: a user's stage may write to it again."""
-    return np.asarray(output, np.float32) if is_built_in(stage) else np.array(output, np.float32)
+class BatchStage(TemporalStage):
+    """A temporal stage that moves many envs in one call. One env is a batch of one."""
+
+    @abstractmethod
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        """Room for the state of `count` envs whose frames have `shape`."""
+
+    @abstractmethod
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        """New outputs `(B, ...)` for float32 `frames` `(B, ...)` in C order. Moves `state` on.
+
+        Where `first`, `(B,)`, is set, an episode begins and the old state is ignored.
+        """
+
+    def _save(self, state: State, env: int) -> Any:
+        """One env's state, as `start` and `step` return it and as checkpoints hold it."""
+        own = tuple(array[env].copy() for array in state)
+        return own[0] if len(own) == 1 else own
+
+    def _load(self, state: State, env: int, own: Any) -> None:
+        """The reverse of `_save`."""
+        for array, saved in zip(state, (own,) if len(state) == 1 else own, strict=True):
+            if np.shape(saved) != array.shape[1:]:
+                raise ValueError(f"The frames of {type(self).__name__} must all have one shape.")
+            array[env] = saved
+
+    def _run(self, frames: Array, first: Array) -> Array:
+        """The outputs for one env's `frames`, `(N, ...)`, in their order."""
+        state = self._new_state(1, frames.shape[1:])
+        steps = zip(frames[:, None], np.r_[True, first[1:]][:, None], strict=True)
+        return np.concatenate([self._advance(frame, begins, state) for frame, begins in steps])
+
+    def start(self, frame: Array) -> tuple[Array, Any]:
+        return self.step(frame, None)
+
+    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
+        frames = np.array(frame, np.float32, order="C")[None]
+        batch = self._new_state(1, frames.shape[1:])
+        if state is not None:
+            self._load(batch, 0, state)
+        return self._advance(frames, np.array([state is None]), batch)[0], self._save(batch, 0)
+
+
+@dataclass(frozen=True)
+class OneByOne(BatchStage):
+    """A user's stage, run on each env's frame in turn. Its output must have `shape`, if given."""
+
+    stage: TemporalStage
+    shape: tuple[int, ...] | None = None
+
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        stages = np.empty(count, object)
+        for env in range(count):
+            stages[env] = copy.deepcopy(self.stage)  # it may keep frames on itself
+        return stages, np.empty(count, object)
+
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        (stages, states), outputs = state, []
+        # Copies both ways: the stage may keep its frame, and may write to its output again.
+        for env, (stage, frame) in enumerate(zip(stages, map(np.copy, frames), strict=True)):
+            try:
+                output, own = stage.start(frame) if first[env] else stage.step(frame, states[env])
+                outputs.append(np.array(output, np.float32))
+                if self.shape not in (None, outputs[-1].shape):
+                    raise ValueError(
+                        f"{stage} gave shape {outputs[-1].shape}, but its output_space declares "
+                        f"{self.shape}. Make the two agree."
+                    )
+            except Exception as error:
+                blame(error, env)
+                raise
+            states[env] = own
+        return np.array(outputs)
+
+    def _save(self, state: State, env: int) -> Any:
+        return state[1][env]
+
+    def _load(self, state: State, env: int, own: Any) -> None:
+        state[1][env] = own
+
+
+def for_batches(stage: TemporalStage, shape: tuple[int, ...] | None = None) -> BatchStage:
+    """`stage` as one that takes batches. A user's subclass may have its own `start` and `step`."""
+    return stage if isinstance(stage, BatchStage) and is_built_in(stage) else OneByOne(stage, shape)
+
+
+def flat(frames: Array, axes: int = 1) -> Array:
+    """A view of a C-ordered array, in which all but the first `axes` are one axis."""
+    return frames.reshape(*frames.shape[:axes], -1)
+
+
+def refuse_values(stage: TemporalStage, frames: Array, wrong: Array, reason: str) -> NoReturn:
+    """Raise for the first of the `frames`, `(B, ...)`, that has a value marked as `wrong`."""
+    env = int(flat(wrong).any(1).argmax())
+    values = f"values from {frames[env].min():g} to {frames[env].max():g}"
+    raise blame(ValueError(f"{type(stage).__name__} {reason.format(values)}"), env)
 
 
 def check_buffer(stage: TemporalStage, frames: int, space: Box) -> None:

@@ -8,19 +8,20 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import one_of, set_fields, whole_number
+from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import FrameSpace, reshaped, value_range
-from spikeenv.temporal._stage import TemporalStage, check_buffer
+from spikeenv.temporal._stage import BatchStage, State, check_buffer
 
 
 @dataclass(frozen=True)
-class _Window(TemporalStage):
+class _Window(BatchStage):
     n: int
 
     def __post_init__(self) -> None:
         set_fields(self, n=whole_number("n", self.n, 1))
 
-    def start(self, frame: Array) -> tuple[Array, Any]:
-        return self.step(frame, (frame,) * self.n)
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        return (np.zeros((count, self.n, *shape), np.float32),)
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,10 @@ class FrameStack(_Window):
         super().__post_init__()
         one_of("axis", self.axis, ("channel", "new"))
 
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        window = (*state[1:], frame)
-        return np.stack(window) if self.axis == "new" else np.concatenate(window), window
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        push(state[0], frames, first)
+        window: Array = state[0].copy()
+        return window if self.axis == "new" else window.reshape(len(frames), -1, *frames.shape[2:])
 
     def output_space(self, space: Box) -> Box:
         check_buffer(self, self.n, space)
@@ -63,14 +65,12 @@ class FramePool(_Window):
         if not callable(self.reduce):
             one_of("reduce, if not a function,", self.reduce, ("max", "mean"))
 
-    def step(self, frame: Array, state: Any) -> tuple[Array, Any]:
-        window = (*state[1:], frame)
-        stack = np.stack(window)
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        push(state[0], frames, first)
         if callable(self.reduce):
-            return np.array(self.reduce(stack), np.float32), window
-        if self.reduce == "max":
-            return stack.max(0), window
-        return stack.mean(0, np.float64).astype(np.float32), window
+            return np.array([np.array(self.reduce(stack)) for stack in state[0].copy()], np.float32)
+        pooled: Array = state[0].max(1) if self.reduce == "max" else state[0].mean(1, np.float64)
+        return pooled.astype(np.float32, copy=False)
 
     def output_space(self, space: Box) -> Box:
         check_buffer(self, self.n, space)
@@ -83,3 +83,25 @@ class FramePool(_Window):
                 f"gave {shape}. Reduce axis 0 only, as in lambda stack: np.median(stack, axis=0)."
             )
         return FrameSpace(*value_range(space), shape)
+
+
+@kernel
+def push(window: Array, frames: Array, first: Array) -> Array:
+    """Add `frames`, `(B, ...)`, to `window`, `(B, n, ...)`, and give the oldest, which drop out.
+
+    Where `first` is set, the frame fills the whole window before that.
+    """
+    envs, n = window.shape[:2]
+    new, old, oldest = frames.reshape(envs, -1), window.reshape(envs, n, -1), np.empty_like(frames)
+    dropped = oldest.reshape(envs, -1)
+    for env in range(envs):
+        for age in range(n if first[env] else 0):
+            for i in range(new.shape[1]):
+                old[env, age, i] = new[env, i]
+        for i in range(new.shape[1]):
+            dropped[env, i] = old[env, 0, i]
+        for age in range(n):
+            later, earlier = new[env] if age == n - 1 else old[env, age + 1], old[env, age]
+            for i in range(len(later)):
+                earlier[i] = later[i]
+    return oldest

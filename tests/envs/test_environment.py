@@ -363,7 +363,7 @@ def test_the_signature_lists_the_options():
 
 
 def test_the_left_of_the_cut_imports_no_torch():
-    program = "import sys, spikeenv._envs.batch.worker; sys.exit('torch' in sys.modules)"
+    program = "import sys, spikeenv._envs.batch.workers.serve; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

@@ -185,7 +185,7 @@ def test_envs_that_give_tensors_work_on_the_cpu_and_get_tensors():
     (*got, info), expected = tensors.step(np.ones((3, 2))), plain.step(np.ones((3, 2)))
     assert all(map(torch.equal, got, expected))
     assert (info["x"].tolist(), info["log"]["mean"]) == ([1, 1, 1], 0.5)
-    assert tensors._rows.vector.actions.equal(torch.ones(3, 2))
+    assert tensors._envs.vector.actions.equal(torch.ones(3, 2))
 
 
 class InTensors(Sampled):

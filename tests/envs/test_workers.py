@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 
 from spikeenv import BatchedEnvironment, WorkerError
 from spikeenv._core.limits import SizeError
-from spikeenv._envs.batch.channel import Channel
+from spikeenv._envs.batch.workers.channel import Channel
 from tests.fakes import Faulty, Noise
 
 ROOT = Path(__file__).parents[2]
@@ -162,7 +162,7 @@ def test_a_start_that_blocks_is_given_up(monkeypatch):
     release = threading.Event()
     process = multiprocessing.get_context("forkserver").Process
     monkeypatch.setattr(process, "start", lambda _: release.wait(30))
-    monkeypatch.setattr("spikeenv._envs.batch.pool._SLOW_TIMEOUT", 0.1)
+    monkeypatch.setattr("spikeenv._envs.batch.workers.pool._SLOW_TIMEOUT", 0.1)
     with pytest.raises(WorkerError, match=r"did not start within 0\.1 seconds"):
         BatchedEnvironment(Noise, 1, parallel=1, timeout=0.1, start_method="forkserver")
     release.set()
@@ -239,7 +239,7 @@ def test_closing_lets_envs_close_and_kills_a_stopped_worker(tmp_path, monkeypatc
         def close(self):
             (tmp_path / str(os.getpid())).touch()
 
-    monkeypatch.setattr("spikeenv._envs.batch.process._CLOSE_SECONDS", 0.5)
+    monkeypatch.setattr("spikeenv._envs.batch.workers.process._CLOSE_SECONDS", 0.5)
     env, (stopped, healthy) = with_workers(Closing, 2, parallel=2)
     psutil.Process(stopped.pid).suspend()
     env.close()
@@ -314,7 +314,7 @@ def test_a_serial_batch_renders_from_on_frame():
 
 
 def test_closing_from_another_thread_ends_a_step_that_hangs(monkeypatch):
-    monkeypatch.setattr("spikeenv._envs.batch.process._CLOSE_SECONDS", 0.3)
+    monkeypatch.setattr("spikeenv._envs.batch.workers.process._CLOSE_SECONDS", 0.3)
     env, (worker,) = with_workers(partial(Faulty, "hang"), 1, parallel=1, timeout=None)
     (closing := threading.Timer(0.3, env.close)).start()
     with pytest.raises(WorkerError, match="closed during this call"):

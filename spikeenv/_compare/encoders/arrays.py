@@ -13,7 +13,6 @@ from spikeenv._core.host import on_host
 from spikeenv._core.spaces import FrameSpace, dtype_space
 from spikeenv._envs.rollout import frames_of
 from spikeenv._envs.single import GymEnvironment
-from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.stored import process
 from spikeenv._spikes.layouts import as_numbers
 from spikeenv.preprocess import Rescale
@@ -81,5 +80,5 @@ def frames_from(
     frames = env.process(array, first=first)
     if signal_shape(env) is None:
         return Processed(frames, hides_signal=frames_of(env).temporal is not None)
-    signal = process(frames_of(env).pipeline, FrameOptions(), array, None)
+    signal = process(frames_of(env).observer, array, None, temporal=False)
     return Processed(frames, Changes(frames, signal, first))

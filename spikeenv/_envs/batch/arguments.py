@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Env, registry
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from spikeenv._core.aliases import Array, Info
@@ -17,7 +18,7 @@ from spikeenv._core.host import on_host
 from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import levels_of
 from spikeenv._envs.batch.group import Plan
-from spikeenv._envs.batch.rows import Summary
+from spikeenv._envs.batch.sub_envs import Summary
 from spikeenv._envs.shared import EnvOptions
 
 _LEAST_BYTES_AN_ENV = 8192  # CartPole with its wrappers takes 11,000
@@ -44,8 +45,8 @@ def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: 
         Plan(
             source,
             env_options.frame_options,
-            env_options.need_unit,
-            registry.get(source) if isinstance(source, str) else None,
+            env_options.needs,
+            _spec_of(source) if isinstance(source, str) else None,
         )
         for source in sources
     ] * (rows // len(sources))
@@ -60,6 +61,12 @@ def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: 
     ]
 
 
+def _spec_of(name: str) -> EnvSpec | None:
+    """The registered spec of an id. With no version, that is the latest."""
+    versions = (spec for key, spec in registry.items() if key.rpartition("-v")[0] == name)
+    return registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
 def row_count(num_envs: object) -> int:
     """`num_envs`, which is where GymEnvironment has its encoder."""
     if callable(num_envs):
@@ -67,12 +74,16 @@ def row_count(num_envs: object) -> int:
     return whole_number("num_envs", num_envs, 1)
 
 
-def worker_count(parallel: object, rows: int) -> int:
+def worker_count(parallel: object, plans: Sequence[Plan]) -> int:
     """How many processes `parallel` asks for; 0 for none."""
     if isinstance(parallel, bool | np.bool_):
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         parallel = cores if parallel else 0
-    workers = min(whole_number("parallel", parallel), rows)
+    workers = min(whole_number("parallel", parallel), len(plans))
+    if workers and any(plan.options.on_frame for plan in plans):
+        raise ValueError(
+            "on_frame would run in a worker, out of your reach. Use parallel=False, or render()."
+        )
     if workers and multiprocessing.current_process().daemon:
         raise RuntimeError(
             "A daemonic process, such as a worker of a DataLoader or of multiprocessing.Pool, "

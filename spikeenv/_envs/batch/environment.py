@@ -13,24 +13,22 @@ from gymnasium.vector.utils import batch_space
 
 from spikeenv._core.aliases import Array, Info
 from spikeenv._core.arguments import one_of, real_number
+from spikeenv._core.nested import random_states, set_random_states
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
-from spikeenv._envs.alarm import name_the_place
 from spikeenv._envs.batch import arguments
-from spikeenv._envs.batch.group import Plan
 from spikeenv._envs.batch.infos import objects
-from spikeenv._envs.batch.own import SerialRows
-from spikeenv._envs.batch.pool import WorkerRows
-from spikeenv._envs.batch.ready import ReadyRows
-from spikeenv._envs.batch.rows import Rows, Summary
-from spikeenv._envs.batch.table import TableLayout
+from spikeenv._envs.batch.made import SerialEnvs
+from spikeenv._envs.batch.ready import ReadyEnvs
+from spikeenv._envs.batch.sub_envs import SubEnvs, Summary
 from spikeenv._envs.batch.tensors import row_tensor
 from spikeenv._envs.batch.turns import Turns, in_turn
+from spikeenv._envs.batch.workers.pool import WorkerEnvs
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
-from spikeenv._spikes.codec import check_batch_size, coding_config, env_writer, spike_space
+from spikeenv._frames.checks import Report
+from spikeenv._spikes.codec import check_batch_size, coding_config, spike_space
 from spikeenv._wrappers.observe import OBSERVATION_KEYS
-from spikeenv._wrappers.saving import random_states, set_random_states
 
 
 class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]):  # type: ignore[misc]
@@ -80,22 +78,29 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         if start_method is not None:
             one_of("start_method", start_method, multiprocessing.get_all_start_methods())
         mode = arguments.autoreset_name("next_step" if autoreset is None else autoreset)
-        self._rows: Rows
+        self._envs: SubEnvs
         if isinstance(env, VectorEnv):
-            self._rows = ready = ReadyRows(env, env_options.frame_options, env_options.need_unit)
+            self._envs = ready = ReadyEnvs(env, env_options.frame_options, env_options.needs)
             asked = {"num_envs": num_envs, "autoreset": autoreset and mode}
             ready.refuse_other({**asked, "parallel": parallel or None})
         else:
             plans = arguments.plans_for(env, num_envs, env_options, on_frame)
-            workers = arguments.worker_count(parallel, len(plans))
-            self._rows = _own_rows(plans, env_options, mode, workers, timeout, start_method)
-        self.num_envs, self.autoreset = len(self._rows.table["first"]), self._rows.autoreset
+            workers = arguments.worker_count(parallel, plans)
+            # One env first, so that a wrong option fails at once and as itself, not in a worker.
+            first = plans[0].build()
+            check_batch_size(env_options.codec(first.observer.frame_space), len(plans))
+            self._envs = (
+                WorkerEnvs(plans, first, mode, workers, timeout, start_method)
+                if workers
+                else SerialEnvs(plans, first, mode)
+            )
+        self.num_envs, self.autoreset = len(self._envs.table["first"]), self._envs.autoreset
         self.reports_games = not isinstance(env, VectorEnv)
         try:
-            self._describe(self._rows.summaries(), env_options)
+            self._describe(self._envs.summaries(), env_options)
         except BaseException:
             if not isinstance(env, VectorEnv):
-                self._rows.close()
+                self._envs.close()
             raise
         self._started, self._turns = False, Turns()
 
@@ -106,9 +111,8 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         self.frame_space = FrameSpace(
             *bounds_of(frames), (count, *frames.shape), levels=levels_of(frames)
         )
-        self._set_up(env_options, self._rows.pipeline, frames)
-        check_batch_size(self.codec, count)
-        self._write_spikes = env_writer(self.codec, count, recycle=True)
+        self._set_up(env_options, self._envs.observer, count)
+        self._clipped = np.array([summary.config["clip_rewards"] for summary in summaries])
         self._everywhere = np.ones(count, bool)
         self.single_observation_space = spike_space(self.codec, None)
         self.observation_space = spike_space(self.codec, count)
@@ -140,8 +144,8 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         seeds = arguments.seeds_for(seed, self.num_envs)
         if not mask.all() and not self._started:
             raise ResetNeeded("Call reset() with no reset_mask first: every row needs a reset.")
-        self._rows.check_reset(mask, seeds)
-        info = self._move(self._rows.reset, mask, seeds, options)
+        self._envs.check_reset(mask, seeds)
+        info = self._move(self._envs.reset, mask, seeds, options)
         if mask.all() and seeds and seeds[0] is not None:
             super().reset(seed=seeds[0])
             self.action_space.seed(seeds[0])
@@ -153,16 +157,15 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, Info]:
         """Play one action a row. If any is refused, no row moves."""
         self._check_started()
-        actions, table = self._actions.many(actions, self.num_envs), self._rows.table
-        info = self._move(self._rows.step, actions, self._ended())  # up to the cut
-        spikes = self._spikes(info)
-        self._add_column(info, "raw_reward", table["raw_reward"].copy())
+        actions, table = self._actions.many(actions, self.num_envs), self._envs.table
+        info = self._move(self._envs.step, actions, self._ended())
+        spikes, rewards, device = self._spikes(info), table["raw_reward"].copy(), self.codec.device
+        self._add_column(info, "raw_reward", rewards)
         if self.autoreset == "same_step" and "final_info" in info:
             self._add_final_spikes(info)
-        device = self.codec.device
         return (
             spikes,
-            row_tensor(table["reward"], device),
+            row_tensor(np.where(self._clipped, np.sign(rewards), rewards).astype("f"), device),
             row_tensor(table["terminated"], device),
             row_tensor(table["truncated"], device),
             info,
@@ -172,7 +175,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         """The mask of the rows whose episode has ended, and that have not been reset."""
         if self.autoreset == "same_step":
             return ~self._everywhere
-        ended: Array = self._rows.table["terminated"] | self._rows.table["truncated"]
+        ended: Array = self._envs.table["terminated"] | self._envs.table["truncated"]
         if self.autoreset == "disabled" and ended.any():
             raise ResetNeeded(
                 f"Rows {np.flatnonzero(ended).tolist()} have ended. Call reset(options="
@@ -189,24 +192,21 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
 
     def _spikes(self, info: Info) -> torch.Tensor:
         """The spikes of the table's frames and keys, of which `info` gets copies."""
-        table = self._rows.table
+        table = self._envs.table
         for key in ("gym_obs", "delta_obs", "spike_key"):
             self._add_column(info, key, table[key].copy())
         self._add_column(info, "first", row_tensor(table["first"], self.codec.device))
-        try:
-            spikes = self._write_spikes(info["delta_obs"], info["spike_key"])
-        except ValueError as error:
-            name_the_place(error, table["delta_obs"], self._parts, self.codec, True)
-            raise
-        if self._alarm.is_on:
-            self._alarm.see(spikes, self._rows.watch_report())
-        return spikes
+        return self._encode_live(info["delta_obs"], info["spike_key"])
+
+    def _reports(self) -> list[Report | None]:
+        return self._envs.reports()
 
     def _add_column(self, info: Info, key: str, column: object) -> None:
         info[key], info[f"_{key}"] = column, self._everywhere.copy()
 
     def _add_final_spikes(self, info: Info) -> None:
         ended, final = info["_final_info"], info["final_info"]
+        final |= {"raw_reward": np.where(ended, info["raw_reward"], 0), "_raw_reward": ended.copy()}
         spikes = self.codec.encode(final["delta_obs"][ended], final["spike_key"][ended])
         rows, trains = np.flatnonzero(ended).tolist(), spikes.unbind(int(self.codec.time_first))
         info["final_obs"] = objects(dict(zip(rows, trains, strict=True)), self.num_envs)
@@ -217,7 +217,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
     def _check_open(self) -> None:
         if self.closed:
             raise ClosedEnvironmentError("This BatchedEnvironment is closed. Make a new one.")
-        self._rows.check_usable()
+        self._envs.check_usable()
 
     def _check_started(self) -> None:
         self._check_open()
@@ -229,17 +229,17 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         if self.render_mode is None:
             raise ValueError("To render, make the env with render_mode='rgb_array' or 'human'.")
         self._check_open()
-        if isinstance(self._rows, WorkerRows):  # other rows may render in mid-step, from on_frame
-            return self._turns.take("render", self._rows.render)
-        return self._rows.render()
+        if isinstance(self._envs, WorkerEnvs):  # other rows may render in mid-step, from on_frame
+            return self._turns.take("render", self._envs.render)
+        return self._envs.render()
 
     @in_turn
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here, serial or parallel, for `torch.save`."""
         self._check_started()
-        table = self._rows.table
+        table = self._envs.table
         state = {
-            "rows": self._rows.state(),
+            "rows": self._envs.state(),
             "latest": [
                 {key: _plain(table[key][row]) for key in OBSERVATION_KEYS}
                 for row in range(self.num_envs)
@@ -255,7 +255,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
         self._check_open()
         saved = from_checkpoint(state, self._config)
-        info, table = self._move(self._rows.restore, saved["rows"]), self._rows.table
+        info, table = self._move(self._envs.restore, saved["rows"]), self._envs.table
         for key in OBSERVATION_KEYS:  # under "hold" an ended row gives zeros, not its env's frame
             table[key][:] = [latest[key] for latest in saved["latest"]]
         table["terminated"][:], table["truncated"][:] = saved["terminated"], saved["truncated"]
@@ -264,29 +264,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close the envs and end the workers, whatever state they are in."""
-        self._rows.close()
-
-
-def _own_rows(
-    plans: list[Plan],
-    env_options: EnvOptions,
-    autoreset: str,
-    workers: int,
-    timeout: float,
-    start_method: str | None,
-) -> Rows:
-    if workers and any(plan.options.on_frame for plan in plans):
-        raise ValueError(
-            "on_frame would run in a worker, out of your reach. Use parallel=False, or render()."
-        )
-    # One row first, so that a wrong option fails at once and as itself, not in a worker.
-    first = plans[0].build()
-    check_batch_size(env_options.codec(first.frame_space), len(plans))
-    layout = TableLayout(len(plans), first.pipeline.space.shape, first.frame_space.shape)
-    if not workers:
-        return SerialRows([first, *(plan.build() for plan in plans[1:])], layout, autoreset)
-    first.close()
-    return WorkerRows(plans, first.pipeline, layout, autoreset, workers, timeout, start_method)
+        self._envs.close()
 
 
 def _plain(entry: Array) -> Any:

@@ -1,33 +1,35 @@
-"""Rows that a ready vector env plays."""
+"""Sub-environments that a ready vector env plays."""
 
 import copy
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, NoReturn
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from spikeenv._core.aliases import Array, Info
-from spikeenv._core.nested import rows_of, stacked
+from spikeenv._core.nested import leaves, some_of, unstacked
 from spikeenv._envs.batch.infos import merged, only_rows
-from spikeenv._envs.batch.rows import Rows, Summary
-from spikeenv._envs.batch.table import OUTCOME_KEYS, Table, TableLayout
-from spikeenv._frames.options import FrameOptions
+from spikeenv._envs.batch.sub_envs import OUTCOME_KEYS, SubEnvs, Summary, TableLayout, write
+from spikeenv._frames.checks import Report
+from spikeenv._frames.observer import Observer
+from spikeenv._frames.options import EncoderNeeds, FrameOptions
 from spikeenv._frames.presets import Context
-from spikeenv._frames.watch import Report, Watch
 from spikeenv._wrappers.conform import as_arrays, as_tensors, converts_observations, holds_tensors
-from spikeenv._wrappers.observe import KEY_COUNT, OBSERVATION_KEYS, first_key
-from spikeenv._wrappers.stack import task_of
+from spikeenv._wrappers.observe import OBSERVATION_KEYS
+from spikeenv._wrappers.stack import task_of, tuned_for
 
 _FINAL = ("final_obs", "final_info")
 
 
-class ReadyRows(Rows):
-    """Gives each row of `vector` the frames and keys that a single env would have."""
+class ReadyEnvs(SubEnvs):
+    """Gives each sub-environment of `vector` the frames and keys that a single env would have."""
 
     def __init__(
-        self, vector: VectorEnv[Any, Any, Any], options: FrameOptions, need_unit: bool
+        self, vector: VectorEnv[Any, Any, Any], options: FrameOptions, needs: EncoderNeeds
     ) -> None:
         options.refuse_make_arguments(vector.render_mode)
         for name in ("episode", "on_frame"):
@@ -49,25 +51,23 @@ class ReadyRows(Rows):
                 "Without shared memory, an AsyncVectorEnv can reset a row unannounced after a "
                 "manual reset. Make it with shared_memory=True."
             )
+        if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and _bounds_differ(vector):
+            raise ValueError(
+                "The sub-environments of this vector env have different bounds, but would all be "
+                "scaled by the first one's. Give BatchedEnvironment their functions: env.env_fns."
+            )
         self._is_ale = isinstance(base, AtariVectorEnv)
-        inner = _inner(base)
-        is_atari = self._is_ale or hasattr(inner, "ale")
-        own_space = getattr(inner, "single_observation_space", inner.observation_space)
-        unwrapped = own_space == vector.single_observation_space
-        context = Context(
-            vector.single_observation_space, task=task_of(inner) if unwrapped else None
+        task, tuned, has_ale = _hosted(vector)
+        items = options.items("auto" if needs.is_analog else tuned)
+        observer = Observer(
+            options, needs, Context(vector.single_observation_space, task=task), items
         )
-        self.pipeline = options.pipeline(context, need_unit)
-        self._frame_space = frames = options.frame_space(self.pipeline.space)
-        self._clip_rewards, self._keep_raw = options.clips_rewards(is_atari), options.keep_raw
-        count = vector.num_envs
-        runners = (options.temporal_runner(self.pipeline.space, frames) for _ in range(count))
-        self._runners = [runner for runner in runners if runner is not None]
-        self._watch, self._uses_tensors = Watch(self.pipeline), False
-        self._everywhere, self._numbers = np.ones(count, bool), np.arange(count)
-        self._next_keys = np.random.default_rng().integers(KEY_COUNT, size=count)
-        self._layout = TableLayout(count, self.pipeline.space.shape, frames.shape)
-        self.table = self._layout.table_in(self._layout.allocate())
+        self.observer = observer.for_envs(range(count := vector.num_envs))
+        self.table = TableLayout(count, observer).table_in()
+        self._config = {"clip_rewards": options.clips_rewards(self._is_ale or has_ale)}
+        self._space, self._keep_raw = vector.single_observation_space, options.keep_raw
+        self._everywhere, self._uses_tensors = np.ones(count, bool), False
+        self._began_at = np.zeros(count, int)  # the frame of ALE's at which each game began
 
     def refuse_other(self, asked: Info) -> None:
         """Refuse batch arguments that differ from what the vector env was made with."""
@@ -80,9 +80,9 @@ class ReadyRows(Rows):
                 )
 
     def summaries(self) -> list[Summary]:
-        vector = self.vector
-        spaces = (self._frame_space, self.pipeline.space.shape, vector.single_action_space)
-        return [Summary(*spaces, None, dict(vector.metadata), vector.render_mode, {})]
+        vector, observer = self.vector, self.observer
+        spaces = (observer.frame_space, observer.pipeline.space.shape, vector.single_action_space)
+        return [Summary(*spaces, None, dict(vector.metadata), vector.render_mode, self._config)]
 
     def check_reset(self, mask: Array, seeds: Sequence[int | None] | None) -> None:
         seed, base = self._as_taken(seeds, mask), self.vector.unwrapped
@@ -112,15 +112,31 @@ class ReadyRows(Rows):
         batch = as_arrays(batch) if self._uses_tensors else batch
         for row, seed in enumerate(seeds or ()):
             if seed is not None and mask[row]:
-                self._next_keys[row] = first_key(seed)
+                self.observer.seed(row, seed)
                 self.vector.single_action_space.seed(seed)
         for key in OUTCOME_KEYS:
             self.table[key][mask] = 0
-        if mask.all():
-            return only_rows(info, mask) | self._observe(batch, slice(None), mask, self.table)
-        rows = np.flatnonzero(mask)
-        own = rows_of(self.pipeline.input_space, batch, rows)
-        return only_rows(info, mask) | self._observe(own, rows, mask, self.table)
+        info = self._by_key(info)
+        self._restarted(info, mask)
+        own = batch if mask.all() else some_of(self._space, batch, np.flatnonzero(mask))
+        return only_rows(info, mask) | self._observe(own, mask, mask)
+
+    def _by_key(self, info: Any) -> Info:
+        """`info` in Gymnasium's vector layout, which `DictInfoToList` takes apart."""
+        count = self.vector.num_envs
+        return merged(dict(enumerate(info)), count) if isinstance(info, list) else dict(info)
+
+    def _restarted(self, info: Info, expected: Array) -> Array:
+        """Which of the `expected` have begun a new game.
+
+        With `life_loss_info`, ALE's envs terminate at a lost life and play on.
+        """
+        if not self._is_ale:
+            return expected
+        began_at = np.asarray(info["frame_number"]) - np.asarray(info["episode_frame_number"])
+        restarted: Array = expected & (began_at != self._began_at)
+        self._began_at = np.where(expected, began_at, self._began_at)
+        return restarted
 
     def _as_taken(self, seeds: Sequence[int | None] | None, mask: Array) -> Any:
         """`seeds` in a form that the vector env takes."""
@@ -139,73 +155,45 @@ class ReadyRows(Rows):
             batch, rewards, terminated, truncated = map(as_arrays, result)
         else:
             batch, rewards, terminated, truncated, own = self.vector.step(actions)
-        table, rewards = self.table, np.asarray(rewards).reshape(-1)
-        outcome = (
-            np.sign(rewards) if self._clip_rewards else rewards,
-            rewards,
-            terminated,
-            truncated,
-        )
-        for key, column in zip(OUTCOME_KEYS, outcome, strict=True):
-            table[key][:] = column
+        table, own = self.table, self._by_key(own)
+        for key, column in zip(OUTCOME_KEYS, (rewards, terminated, truncated), strict=True):
+            table[key][:] = np.ravel(column)
         shown = {key: column for key, column in own.items() if key.lstrip("_") not in _FINAL}
         info = only_rows(shown, self._everywhere)
         if self.autoreset == "same_step":
-            ended = table["terminated"] | table["truncated"]
+            ended = self._restarted(own, table["terminated"] | table["truncated"])
             if ended.any():
-                final = only_rows(own.get("final_info", info), ended) | self._final(own, ended)
+                final = only_rows(own.get("final_info", {}), ended) | self._final(own, ended)
                 info |= {"final_info": final, "_final_info": ended.copy()}
-        elif np.count_nonzero(ended):
+        elif np.count_nonzero(ended := self._restarted(own, ended)):
             for key in OUTCOME_KEYS:
                 table[key][ended] = 0
-        return info | self._observe(batch, slice(None), ended, table)
+        return info | self._observe(batch, self._everywhere, ended)
 
     def _final(self, info: Info, ended: Array) -> Info:
-        """The frames, keys and rewards with which the `ended` rows' episodes closed."""
-        rows, space, last = (
-            np.flatnonzero(ended),
-            self.pipeline.input_space,
-            as_arrays(info["final_obs"]),
-        )
+        """The frames and keys with which the episodes of those that have `ended` closed."""
+        rows, last = np.flatnonzero(ended), as_arrays(info["final_obs"])
         if getattr(last, "dtype", None) == np.dtype(object):  # an observation a row, or None
-            last = stacked(
-                space,
-                list(map(as_arrays, last[rows])) if self._uses_tensors else last[rows].tolist(),
-            )
+            last = [as_arrays(one) if self._uses_tensors else one for one in last[rows]]
         else:
-            last = rows_of(space, last, rows)
-        final = self._layout.table_in(self._layout.allocate())
-        raw = self._observe(last, rows, np.zeros_like(ended), final)
-        final["raw_reward"][rows] = self.table["raw_reward"][rows]
-        columns = {key: final[key] for key in (*OBSERVATION_KEYS, "raw_reward")}
-        return only_rows(columns, ended) | raw
+            last = some_of(self._space, last, rows)
+        raw = self._observe(last, ended, np.zeros_like(ended))
+        return only_rows({key: self.table[key] for key in OBSERVATION_KEYS}, ended) | raw
 
-    def _observe(self, batch: Any, rows: slice | Array, first: Array, table: Table) -> Info:
-        """Write the frames and keys of `rows`, from their observations. Gives any `raw_obs`."""
-        numbers, space = self._numbers[rows], self.pipeline.input_space
-        frames = outputs = self.pipeline.apply_to_batch(batch, len(numbers), numbers)
-        if self._watch.report is None and numbers[0] == 0:
-            self._watch.see(rows_of(space, batch, 0), None, bool(first[0] and self._runners))
-        if self._runners:
-            # A copy, so that a frame which a stage keeps does not hold its whole batch.
-            moves = zip(numbers.tolist(), map(np.copy, frames), strict=True)
-            outputs = np.array(
-                [self._runners[row].advance(frame, first[row]) for row, frame in moves]
-            )
-        table["gym_obs"][rows], table["delta_obs"][rows] = frames, outputs
-        table["first"][rows], table["spike_key"][rows] = first[rows], self._next_keys[rows]
-        self._next_keys[rows] = (self._next_keys[rows] + 1) & (KEY_COUNT - 1)
+    def _observe(self, batch: Any, mask: Array, first: Array) -> Info:
+        """Enter the frames of a `batch` of those in `mask`. Gives any `raw_obs`."""
+        places = None if mask is self._everywhere or mask.all() else np.flatnonzero(mask)
+        rows = slice(None) if places is None else places
+        write(self.table, rows, self.observer.observe(batch, first[rows], places), first[rows])
         if not self._keep_raw:
             return {}
-        if isinstance(batch, np.ndarray) and isinstance(rows, slice):
-            return only_rows({"raw_obs": batch}, self._everywhere)
-        each = (copy.deepcopy(rows_of(space, batch, place)) for place in range(len(numbers)))
-        return merged(
-            {row: {"raw_obs": own} for row, own in zip(numbers, each, strict=True)}, len(first)
-        )
+        if isinstance(batch, np.ndarray) and places is None:
+            return only_rows({"raw_obs": batch}, mask)
+        each = zip(np.flatnonzero(mask), copy.deepcopy(unstacked(self._space, batch)), strict=True)
+        return merged({row: {"raw_obs": own} for row, own in each}, len(mask))
 
-    def watch_report(self) -> Report | None:
-        return self._watch.report
+    def reports(self) -> list[Report | None]:
+        return [self.observer.checks.report]
 
     def render(self) -> tuple[Any, ...] | None:
         return self.vector.render()
@@ -230,11 +218,27 @@ def _autoreset(base: VectorEnv[Any, Any, Any]) -> str:
     return AutoresetMode(mode).name.lower()
 
 
-def _inner(base: VectorEnv[Any, Any, Any]) -> Any:
-    """An env of the kind that `base` plays: one that it hosts, or else itself."""
-    if isinstance(base, SyncVectorEnv):
-        return base.envs[0].unwrapped
-    if isinstance(base, AsyncVectorEnv):
-        with base.env_fns[0]() as sample:
-            return sample.unwrapped
-    return base
+def _bounds_differ(vector: VectorEnv[Any, Any, Any]) -> bool:
+    """Whether its sub-environments' spaces differ, as `observation_mode="different"` allows."""
+    boxes = [leaf for _, leaf in leaves(vector.observation_space) if isinstance(leaf, Box)]
+    bounds = [bound for box in boxes for bound in (box.low, box.high)]
+    bounds += [leaf.nvec for _, leaf in leaves(vector.observation_space) if hasattr(leaf, "nvec")]
+    return any((bound != bound[:1]).any() for bound in bounds)
+
+
+def _hosted(vector: VectorEnv[Any, Any, Any]) -> tuple[str | None, Any, bool]:
+    """Of the env that `vector` plays: its task, what "tuned" stands for, and if it is Atari."""
+    base, space = vector.unwrapped, vector.single_observation_space
+    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        return task_of(base) if base.single_observation_space == space else None, "auto", False
+    with ExitStack() as stack:
+        is_sync = isinstance(base, SyncVectorEnv)
+        env = base.envs[0] if is_sync else stack.enter_context(base.env_fns[0]())  # type: ignore[union-attr]
+        is_own, is_atari = env.unwrapped.observation_space == space, hasattr(env.unwrapped, "ale")
+        # The emulator is out of reach here, and "auto" keeps all of its screen.
+        has_row = is_own and not is_atari and not converts_observations(vector)
+        return (
+            task_of(env.unwrapped) if is_own else None,
+            tuned_for(env) if has_row else "auto",
+            is_atari,
+        )

@@ -19,12 +19,17 @@ from spikeenv.preprocess._stage import Stage
 
 @dataclass(frozen=True)
 class JoinScreens(Stage):
-    """The maximum of what `stages` give for each of two screens. Its space is one screen's."""
+    """The maximum of what `stages` give for two screens, for each pair in a list of them.
+
+    Its input space is that of one screen.
+    """
 
     stages: tuple[Any, ...] = ()
 
-    def apply(self, frame: tuple[Array, Array]) -> Array:
-        earlier, later = frame
+    def apply(self, frame: Sequence[tuple[Array, Array]]) -> Array:
+        return np.array([self._join(*pair) for pair in frame])
+
+    def _join(self, earlier: Array, later: Array) -> Array:
         for stage in self.stages:
             earlier, later = stage.apply(earlier), stage.apply(later)
         joined: Array = np.maximum(earlier, later)
@@ -54,10 +59,10 @@ class JoinObjects(JoinScreens):
         cropped = (1, crop.bottom - crop.top, crop.right - crop.left)
         return boxes, rule, background, cropped, (1, *shrink.size)
 
-    def apply(self, frame: tuple[Array, Array]) -> Array:
+    def _join(self, earlier: Array, later: Array) -> Array:
         boxes, rule, background, cropped, shrunk = self._settings
         objects, cells = np.empty(cropped, np.uint8), np.empty(shrunk, np.uint8)
-        join_objects(*frame, boxes, rule, background, objects)
+        join_objects(earlier, later, boxes, rule, background, objects)
         max_of_cells(objects, cells)
         return cells
 

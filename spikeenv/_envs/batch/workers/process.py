@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from spikeenv._envs.batch.channel import Channel
 from spikeenv._envs.batch.group import IDLE
-from spikeenv._envs.batch.table import TableLayout
-from spikeenv._envs.batch.threads import end_idle_threads
-from spikeenv._envs.batch.worker import serve
+from spikeenv._envs.batch.workers.channel import Channel
+from spikeenv._envs.batch.workers.serve import serve
+from spikeenv._envs.batch.workers.threads import end_idle_threads
 
 _NAP_SECONDS, _CLOSE_SECONDS = 0.002, 5.0
 _GUARD_HINT = " A script that starts workers needs the guard `if __name__ == '__main__':`."
@@ -29,15 +28,14 @@ class WorkerError(RuntimeError):
 class Worker:
     """The process that plays `rows`, and the channel to it."""
 
-    def __init__(
-        self, context: Any, rows: range, layout: TableLayout, buffers: dict[str, Any]
-    ) -> None:
+    def __init__(self, context: Any, rows: range, *shared: Any) -> None:
+        """`shared` is the layout of the table, its buffers and the autoreset mode."""
         self.rows, self._forked = rows, context.get_start_method() == "fork"
         self.busy_row, self.compiling = context.RawValue("q", IDLE), context.RawValue("q", 0)
         end, self._child_end = socket.socketpair()
         self.channel = Channel(end, blocking=False)
         # The plans follow through the channel: start() would block on a child that died unread.
-        shared = (self._child_end, layout, buffers, self.busy_row, self.compiling)
+        shared = (self._child_end, *shared, self.busy_row, self.compiling)
         self.process = context.Process(target=serve, args=shared, daemon=True)
         self.answered = False  # ever
         self.stalled_at, self.stalled_seconds = (IDLE, False), 0.0

@@ -1,4 +1,4 @@
-"""Rows in worker processes, as the parent sees them."""
+"""Sub-environments in worker processes, as the parent sees them."""
 
 import multiprocessing
 import os
@@ -14,31 +14,34 @@ import cloudpickle
 import numpy as np
 
 from spikeenv._envs.batch.group import IDLE, Plan
-from spikeenv._envs.batch.own import OwnRows
-from spikeenv._envs.batch.process import Worker, WorkerError, end_workers
-from spikeenv._envs.batch.table import TableLayout
-from spikeenv._envs.batch.worker import Failure
-from spikeenv._frames.pipeline import Pipeline
+from spikeenv._envs.batch.made import MadeEnvs
+from spikeenv._envs.batch.sub_envs import TableLayout
+from spikeenv._envs.batch.workers.process import Worker, WorkerError, end_workers
+from spikeenv._envs.batch.workers.serve import Failure
+from spikeenv._wrappers.stack import Stack
 
 # Starting a worker, compiling a kernel and replaying a saved episode take longer than any step.
 _SLOW_TIMEOUT = 120.0
 _POLL_SECONDS = 0.25
 
 
-class WorkerRows(OwnRows):
-    """Spreads the rows over worker processes."""
+class WorkerEnvs(MadeEnvs):
+    """Spreads the envs over worker processes."""
 
     def __init__(
         self,
         plans: Sequence[Plan],
-        pipeline: Pipeline,
-        layout: TableLayout,
+        first: Stack,
         autoreset: str,
         workers: int,
         timeout: float,
         start_method: str | None,
     ) -> None:
-        super().__init__(len(plans), pipeline, autoreset)
+        super().__init__(len(plans), first, autoreset)
+        first.env.close()
+        _check_picklable(plans)
+        if start_method is None and multiprocessing.get_start_method(True) == "loky":
+            start_method = "spawn"  # in a worker of joblib, whose own method cannot share memory
         context = multiprocessing.get_context(start_method)
         self._timeout, self._slow_timeout = timeout, max(timeout, _SLOW_TIMEOUT)
         self._poll_seconds = min(timeout / 10, _POLL_SECONDS)
@@ -48,16 +51,16 @@ class WorkerRows(OwnRows):
         # Unlike weakref's, this finalizer does nothing in a forked child, and at exit it comes
         # before multiprocessing's endless wait for a worker that does not heed SIGTERM.
         self._stop = Finalize(self, _stop, (self._workers, self._selector), exitpriority=0)
+        layout = TableLayout(len(plans), first.observer)
         buffers = layout.allocate(partial(context.RawArray, "B"))
         self.table = layout.table_in(buffers)
         try:
-            pickled = _pickled(plans)
             for rows in np.array_split(np.arange(len(plans)), workers):
-                worker = Worker(context, range(rows[0], rows[-1] + 1), layout, buffers)
+                worker = Worker(context, range(rows[0], rows[-1] + 1), layout, buffers, autoreset)
                 self._workers.append(worker)
                 worker.start(self._slow_timeout)
                 self._selector.register(worker.channel.socket, EVENT_READ, worker)
-            self._call("build", {row: (plan,) for row, plan in enumerate(pickled)})
+            self._call("build", dict(enumerate(plans)))
         except BaseException:
             self._stop()
             raise
@@ -74,11 +77,12 @@ class WorkerRows(OwnRows):
                 "The workers have ended after a fault; make a new BatchedEnvironment."
             )
 
-    def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _call(self, method: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
         self.check_usable()
         # All are pickled before any is sent, so that a bad argument costs no worker.
+        dumps = cloudpickle.dumps if method == "build" else pickle.dumps
         calls = {
-            worker: pickle.dumps((method, share))
+            worker: dumps((method, share))
             for worker in self._workers
             if (share := {row: arguments[row] for row in worker.rows if row in arguments})
         }
@@ -94,7 +98,8 @@ class WorkerRows(OwnRows):
         results: dict[int, Any] = {}
         for answer in answers:
             if isinstance(answer, Failure):
-                failure = WorkerError(f"Row {answer.row} raised {answer.cause}", answer.row)
+                culprit = "A worker" if answer.row is None else f"Row {answer.row}"
+                failure = WorkerError(f"{culprit} raised {answer.cause}", answer.row)
                 failure.add_note(f"In the worker:\n{answer.traceback}")
                 raise failure
             results |= answer
@@ -156,15 +161,13 @@ class WorkerRows(OwnRows):
         )
 
 
-def _pickled(plans: Sequence[Plan]) -> list[bytes]:
-    distinct = {id(plan): plan for plan in plans}
+def _check_picklable(plans: Sequence[Plan]) -> None:
     try:
-        pickled = {key: cloudpickle.dumps(plan) for key, plan in distinct.items()}
+        cloudpickle.dumps(plans)
     except Exception as error:
         raise TypeError(
             f"With parallel, the env functions and stages must be picklable: {error}"
         ) from error
-    return [pickled[id(plan)] for plan in plans]
 
 
 def _stop(workers: list[Worker], selector: BaseSelector) -> None:

@@ -1,0 +1,93 @@
+"""What runs inside a worker process. Imports no torch."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import threading
+import traceback
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from numba.core import event
+
+from spikeenv._core.blame import blamed
+from spikeenv._envs.batch.group import EnvGroup
+from spikeenv._envs.batch.sub_envs import TableLayout
+from spikeenv._envs.batch.workers.channel import Channel
+from spikeenv._envs.batch.workers.threads import use_one_thread
+
+
+class Failure(NamedTuple):
+    """An exception as text, since not every exception survives pickling."""
+
+    row: int | None
+    cause: str
+    traceback: str
+
+
+def serve(
+    end: socket.socket,
+    layout: TableLayout,
+    buffers: dict[str, Any],
+    autoreset: str,
+    busy_row: Any,
+    compiling: Any,
+) -> None:
+    """Answer calls until the parent hangs up. The first is "build", with each row's plan.
+
+    `buffers` is the shared memory of the table. The shared integers `busy_row` and `compiling`
+    tell the parent whom to blame for a hang, and when to be patient.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    use_one_thread()
+    event.register("numba:compiler_lock", _CompilerWatch(compiling))
+    channel = Channel(end, blocking=True)
+    group = EnvGroup(layout.table_in(buffers), autoreset, busy_row)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            if (call := channel.receive()) is not None:
+                channel.send(_answer(group, call))
+    group.close()
+
+
+def _answer(group: EnvGroup, call: memoryview) -> bytes:
+    results: dict[int, Any] = {}
+    try:
+        results = group.call(*pickle.loads(call))
+        return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        row = next((row for row, own in results.items() if not _pickles(own)), blamed(error))
+        return pickle.dumps(
+            Failure(row, f"{type(error).__name__}: {error}", traceback.format_exc())
+        )
+
+
+def _pickles(value: object) -> bool:
+    with suppress(Exception):
+        return bool(pickle.dumps(value))
+    return False
+
+
+class _CompilerWatch(event.Listener):  # type: ignore[misc]
+    """Keeps `compiling` above 0 while numba makes a kernel, which takes seconds on a first run."""
+
+    def __init__(self, compiling: Any) -> None:
+        self._compiling = compiling
+
+    def on_start(self, _: object) -> None:
+        self._compiling.value += 1
+
+    def on_end(self, _: object) -> None:
+        self._compiling.value -= 1
+
+
+def _exit_with_parent() -> None:
+    # Forked siblings can hold the parent's pipes open, so a changed parent id counts too.
+    parent, parent_id = multiprocessing.parent_process(), os.getppid()
+    assert parent is not None
+    while parent.is_alive() and os.getppid() == parent_id:
+        parent.join(0.5)
+    os._exit(1)
