@@ -16,7 +16,7 @@ from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import Encoder
 
 _WINDOWS_TRIED = 100  # before a part that has not fired by chance is said to be unable to
-_TO_GO_ON = "preprocess='auto' takes the input as it is."
+_OR_FIT = "Or scale by the real values, with preprocess=spikeenv.fit_stages(env)."
 
 
 class Alarm:
@@ -31,6 +31,7 @@ class Alarm:
         """`rows` is None for one env alone. Any `doubts` are given at once."""
         self.is_on, self._may_raise, self._may_warn = True, observer.is_default, True
         self._codec, self._is_batch = codec, rows is not None
+        self._is_still = observer.temporal is None  # a temporal stage is the user's choice
         self._warn(doubts)
         parts, neurons = observer.parts, math.prod(codec.frame_space.shape)
         self._parts = parts if parts and not neurons % parts[-1].stop else [Part((), 0, (neurons,))]
@@ -47,7 +48,7 @@ class Alarm:
             # Reading a device's spikes would make the host wait.
             self._all_fire = spikes.is_cpu and all(self._fires(part).all() for part in self._parts)
         found = [report for report in reports if report is not None]
-        certain = [report.contradiction for report in found if report.contradiction][:1]
+        certain = [f"{r.contradiction} {_OR_FIT}" for r in found if r.contradiction][:1]
         if not certain and len(found) < len(reports):
             return
         self.is_on, doubts = False, [doubt for report in found for doubt in report.doubts]
@@ -55,7 +56,7 @@ class Alarm:
             (certain if is_certain else doubts).append(text)
         self._fired = self._peaks = None
         if certain and self._may_raise:
-            raise ValueError("\n".join([*certain, _TO_GO_ON]))
+            raise ValueError("\n".join([*certain, "preprocess='auto' goes on regardless."]))
         if faults := [*certain, *dict.fromkeys(doubts)]:
             self._warn([*faults, "spikeenv.diagnose(env) says what the spikes lose."])
 
@@ -84,7 +85,7 @@ class Alarm:
                     f"{self._name(part, min(silent))} changes, but none of its neurons has fired. "
                     "Scale it with preprocess=spikeenv.fit_stages(env), or give the encoder more "
                     "time.",
-                    not self._can_fire(part, self._peaks[min(silent)]),
+                    self._is_still and not self._can_fire(part, self._peaks[min(silent)]),
                 )
 
     def _can_fire(self, part: Part, frame: Array) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import cv2
+import numpy as np
+from PIL import Image
 
-from spikeenv._core.aliases import Array, Info
+from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._envs.policies import Policy, chooser
 from spikeenv._envs.single import GymEnvironment, SpikeObservation
@@ -30,7 +30,7 @@ def require_spiking(user: str, env: object) -> SpikingEnv:
 
 
 def frames_of(env: SpikingEnv) -> ObserveFrames:
-    """What `env` wraps: all of it that lies left of the cut."""
+    """What `env` wraps: all of it as far as its frames."""
     return find_wrapper(env, ObserveFrames)
 
 
@@ -50,25 +50,25 @@ def play(
 
 
 def play_with_spikes(
-    env: SpikingEnv,
+    env: Env,
     count: int,
     seed: int,
     policy: Policy | None,
     longest_episode: int | None = None,
 ) -> Iterator[tuple[Any, Info]]:
-    """As `play`, with each observation's spikes before its info."""
+    """As `play`, with each observation before its info, and for any env."""
     choose = None if policy is None else chooser(policy)
     spikes, info = env.reset(seed=seed)
     yield spikes, info
-    over = False
+    over, length = False, 1
     with nullcontext() if policy is None else seeded_globals(seed):
         for _ in range(count - 1):
-            if over or env.episode_step_count + 1 == longest_episode:
-                (spikes, info), over = env.reset(), False
+            if over or length == longest_episode:
+                (spikes, info), over, length = env.reset(), False, 1
             else:
                 action = env.action_space.sample() if choose is None else choose(spikes, info)
                 spikes, _, terminated, truncated, info = env.step(action)
-                over = terminated or truncated
+                over, length = terminated or truncated, length + 1
             yield spikes, info
 
 
@@ -78,25 +78,9 @@ def screen_of(env: SpikingEnv) -> Array | None:
     if hasattr(env.unwrapped, "ale"):
         screen = env.unwrapped.ale.getScreenRGB()
     elif env.render_mode == "rgb_array":
-        screen = env.render()
-        if (scale := _TALLEST_SCREEN / len(screen)) < 1:
-            screen = cv2.resize(screen, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        picture = Image.fromarray(env.render())
+        picture.thumbnail((picture.width, _TALLEST_SCREEN), Image.Resampling.BOX)
+        screen = np.array(picture)
     else:
         return None
     return screen.transpose(2, 0, 1)
-
-
-@dataclass(frozen=True)
-class Moment:
-    """One observation, kept without its spikes, which its key gives again."""
-
-    screen: Array | None
-    preprocessed: Array | None  # None unless a temporal stage makes it differ from `frame`
-    frame: Array
-    key: int
-
-    @classmethod
-    def of(cls, env: SpikingEnv, info: Info) -> "Moment":
-        """The observation that `env` has just given, with `info`."""
-        before, after = info["gym_obs"], info["delta_obs"]
-        return cls(screen_of(env), None if before is after else before, after, info["spike_key"])

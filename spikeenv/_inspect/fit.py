@@ -19,7 +19,7 @@ from spikeenv._core.warning import warn
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.policies import Policy, checked_policy, chooser
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play
-from spikeenv._frames.misfits import MEND, misfit
+from spikeenv._frames.misfits import FIX, misfit
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.tuned import tuned_preprocess
 from spikeenv._inspect.outliers import LARGEST, without_outliers
@@ -161,7 +161,7 @@ def _samples(parts: list[Any], observations: Any, count: int) -> list[Array]:
                 if step % stride == 0:
                     own.append(np.array(part_at(observation, path)).reshape(leaf.shape))
         except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"{misfit(parts, observation)} {MEND}") from error
+            raise ValueError(f"{misfit(parts, observation)} {FIX}") from error
     samples = [np.array(own) for own in kept]
     for (path, _), sample in zip(parts, samples, strict=True):
         if sample.dtype.kind not in "biuf" or np.isnan(sample.max()):

@@ -18,7 +18,7 @@ from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._spikes.packing import Packer
 from spikeenv.encoders import Encoder, NullEncoder, RepeatEncoder
-from spikeenv.encoders._callable import as_encoder
+from spikeenv.encoders._callable import as_encoder, as_stored
 from spikeenv.encoders._writers import Output, pick_writer
 
 _WORTH_RECYCLING = 2**14  # values; malloc serves smaller outputs sooner than the bookkeeping
@@ -144,7 +144,7 @@ class SpikeCodec:
 
 def coding_config(codec: SpikeCodec) -> Info:
     """The part of an env's configuration that decides which neurons fire."""
-    return {"encoder": describe(codec.encoder), "max_prob": codec.max_prob}
+    return {"encoder": describe(as_stored(codec.encoder)), "max_prob": codec.max_prob}
 
 
 def check_batch_size(codec: SpikeCodec, rows: int) -> None:

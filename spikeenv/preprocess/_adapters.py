@@ -75,6 +75,8 @@ class Function(Stage):
         bound = self._with(_input_space=space)
         try:
             result = np.asarray(self.function(_sample(space)))
+            if result.dtype.kind not in "biuf":
+                raise TypeError(f"{self} must return an array of numbers, got {result!r:.60}.")
             declared = dtype_space(bound._laid_out(result))
         except Exception as error:
             option = "temporal" if self.in_temporal else "preprocess"

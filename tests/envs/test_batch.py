@@ -361,7 +361,7 @@ def test_a_value_out_of_range_in_one_worker_leaves_the_workers_running():
             return np.full(3, np.nan if action else 0.5, "f"), 0.0, False, False, {}
 
     rows = [partial(Glitch, 0), partial(Glitch, 0.1)]
-    with BatchedEnvironment(rows, encoder=PoissonEncoder(4), parallel=2) as env:
+    with BatchedEnvironment(rows, encoder=PoissonEncoder(4), parallel=2, preprocess=None) as env:
         env.reset(seed=0)
         with pytest.raises(ValueError, match="NaN"):
             env.step([1, 0])

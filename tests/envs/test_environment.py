@@ -359,7 +359,7 @@ def test_the_codec_cannot_be_replaced():
 
 def test_the_signature_lists_the_options():
     parameters = inspect.signature(GymEnvironment).parameters
-    assert (parameters["preprocess"].default, parameters["time_first"].default) == ("auto", False)
+    assert (parameters["preprocess"].default, parameters["time_first"].default) == ("tuned", False)
 
 
 def test_the_left_of_the_cut_imports_no_torch():

@@ -9,7 +9,7 @@ THREE_LIVES = (3, 3, 2, 2, 2, 1, 1, 1, 0)
 
 
 def scripted(game, **rules):
-    return GymEnvironment(game, episode=EpisodeRules(**rules), clip_rewards=True)
+    return GymEnvironment(game, episode=EpisodeRules(**rules), clip_rewards=True, preprocess=None)
 
 
 def episode(env, seed=None, action=None):

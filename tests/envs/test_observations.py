@@ -1,5 +1,6 @@
 """Observations as third-party envs really give them: in parts, misdeclared, or in another API."""
 
+import re
 import sys
 import types
 import warnings
@@ -11,6 +12,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import spikeenv
 from spikeenv import BatchedEnvironment, EpisodeRules, GymEnvironment, SpikeWarning, record
 from spikeenv.encoders import PoissonEncoder, RegularEncoder
 from spikeenv.preprocess import Axes, Grayscale, OneHot, Population, Rescale
@@ -89,7 +91,7 @@ def test_custom_and_text_parts_never_crash():
     space = spaces.Dict(odd=Custom(), text=spaces.Text(3, charset="ab"), x=GOAL)
     observation = {"odd": object(), "text": "b?aaa", "x": np.float32([0, 2])}
     with pytest.warns(SpikeWarning, match=r"observation\['text'\] is 'b\?aaa'"):
-        assert first_frame(space, observation).tolist() == [0.5, 1, 0, 0.5, 1]
+        assert first_frame(space, observation, preprocess="auto").tolist() == [0.5, 1, 0, 0.5, 1]
     assert first_frame(space, observation, preprocess=lambda o: o["x"]).tolist() == [0, 2]
     with pytest.raises(ValueError, match=r"no fixed size\. Give preprocess a function"):
         first_frame(Custom(), None)
@@ -286,24 +288,58 @@ def test_an_env_warns_once_within_100_steps(space, observations, message, host):
     make = partial(Scripted, space, observations)
     if host == "ready" and "fractions" in message:
         pytest.skip("SyncVectorEnv refuses to cast these itself")
-    if host == "single":
-        env = GymEnvironment(make(), REGULAR)
-    elif host == "ready":
-        env = BatchedEnvironment(gymnasium.vector.SyncVectorEnv([make] * 2), encoder=REGULAR)
-    else:
-        env = BatchedEnvironment(make, 2, REGULAR, parallel=int(host == "workers"))
-    with env:
+    with hosted(host, [make] * 2, preprocess="auto") as env:
         (warning,) = warnings_of(env)
         assert message in str(warning.message)
         assert warning.filename == __file__
         assert warnings_of(env, 110) == []
+    if "of the declared range" not in message:  # the fault is certain
+        with pytest.raises(ValueError, match=re.escape(message)), hosted(host, [make] * 2) as env:
+            warnings_of(env)
+
+
+def hosted(host, makers, **options):
+    if host == "single":
+        return GymEnvironment(makers[-1](), REGULAR, **options)
+    source = gymnasium.vector.SyncVectorEnv(makers) if host == "ready" else makers
+    return BatchedEnvironment(source, None, REGULAR, parallel=2 * (host == "workers"), **options)
+
+
+@pytest.mark.parametrize("host", ["serial", "workers", "ready"])
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [(RAMP, "observation of row 3 changes, but none"), (RAMP * 90, "In row 3, observation holds")],
+)
+def test_a_fault_in_the_fourth_env_alone_is_found_and_the_batch_plays_on(host, faulty, message):
+    makers = [partial(Scripted, spaces.Box(0, 10, (1,)), x) for x in [RAMP * 10] * 3 + [faulty]]
+    with hosted(host, makers) as envs:
+        with pytest.raises(ValueError, match=message + r"(.|\n)*preprocess=spikeenv.fit_stages"):
+            warnings_of(envs)
+        assert envs.step([0] * 4)[0].shape == (4, REGULAR.steps, 1)
+
+
+def test_symbols_in_a_box_of_bytes_are_refused_with_a_fix_that_works():
+    make = partial(Scripted, spaces.Box(0, 255, (3,), np.uint8), np.uint8([[0, 5, 2], [1, 3, 4]]))
+    with pytest.raises(ValueError, match=r"preprocess=spikeenv\.fit_stages\(env\)"):
+        warnings_of(env := GymEnvironment(make(), REGULAR))
+    fitted = GymEnvironment(make(), REGULAR, preprocess=spikeenv.fit_stages(env, steps=20))
+    assert warnings_of(fitted) == []
+    assert fitted.reset()[0].sum() == 3 * REGULAR.steps
+
+
+def test_a_rate_code_that_is_silent_by_chance_is_no_error():
+    # Half a spike is expected in 100 steps, and 8 in as many windows of the highest value.
+    make = partial(Scripted, spaces.Box(0, 1, (1,)), np.float32([[0.1], *[[0], [1e-4]] * 8]))
+    envs = BatchedEnvironment(make, 32, spikeenv.encoders.PoissonEncoder(8))
+    (warning,) = warnings_of(envs)
+    assert "none of its neurons has fired" in str(warning.message)
 
 
 def test_a_silent_part_is_named_though_others_fire():
     space = spaces.Dict(dim=spaces.Box(0, 10, (1,)), lit=spaces.Discrete(2))
     env = GymEnvironment(Scripted(space, [{"dim": x, "lit": 1} for x in RAMP]), REGULAR)
-    (warning,) = warnings_of(env)
-    assert "observation['dim'] changes, but none" in str(warning.message)
+    with pytest.raises(ValueError, match=r"observation\['dim'\] changes, but none"):
+        warnings_of(env)
 
 
 def test_a_sliver_is_no_fault_once_the_stages_have_their_own_range():
@@ -311,18 +347,6 @@ def test_a_sliver_is_no_fault_once_the_stages_have_their_own_range():
         Scripted(spaces.Box(-100, 100, (1,)), RAMP), REGULAR, preprocess=Rescale(0, 1)
     )
     assert warnings_of(env) == []
-
-
-def test_the_watch_runs_nothing_once_it_is_over():
-    env, files = GymEnvironment("Pendulum-v1", REGULAR), set()
-    warnings_of(env)
-    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename.rpartition("/")[2]))
-    try:
-        env.step([0.0])
-    finally:
-        sys.setprofile(None)
-    assert "pipeline.py" in files
-    assert not files & {"watch.py", "alarm.py", "misfits.py"}
 
 
 def gymnasiums_own():
@@ -338,8 +362,7 @@ def gymnasiums_own():
 
 @pytest.mark.parametrize("name", gymnasiums_own())
 def test_no_false_alarm_on_gymnasiums_own_envs(name):
-    is_unbounded = "mujoco" in gymnasium.spec(name).entry_point
-    with GymEnvironment(name, None if is_unbounded else REGULAR) as env:
+    with GymEnvironment(name, REGULAR) as env:
         assert [str(warning.message) for warning in warnings_of(env)] == []
 
 

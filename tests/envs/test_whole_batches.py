@@ -261,7 +261,12 @@ def test_process_takes_parts_as_arrays_and_long_runs_in_pieces(monkeypatch):
     [
         ("CartPole-v1", np.zeros(4), {}, r"must be stored as \(N, 4\)"),
         ("CartPole-v1", np.zeros((3, 4)), {"first": [0, 2, 0]}, "first must be 3 booleans"),
-        ("FrozenLake-v1", [0, 1, 16], {}, r"is 16, which is not in Discrete\(16\)(.|\n)*row 2"),
+        (
+            "FrozenLake-v1",
+            [0, 1, 16],
+            {},
+            r"is 16, which is not in Discrete\(16\)(.|\n)*observation 2",
+        ),
         ("ALE/Pong-v5", np.zeros((1, 210, 160, 3), np.uint8), {}, "join the last two screens"),
     ],
 )

@@ -113,7 +113,7 @@ def test_the_one_call_join_equals_the_stages_of_every_row_that_has_it():
             screens = random.choice([8, *row.get("background", [])], (2, 1, 250, 1)).repeat(160, 3)
             screens = np.where(random.random(screens.shape) < 0.02, 77, screens).astype(np.uint8)
             expected = np.maximum(*(run(stages, screen) for screen in screens))
-            assert np.array_equal(join.apply(tuple(screens)), expected), game
+            assert np.array_equal(join.apply([tuple(screens)])[0], expected), game
             checked += 1
     assert checked >= 20
 

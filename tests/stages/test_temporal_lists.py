@@ -74,7 +74,9 @@ def test_a_functions_range_is_checked_only_where_it_matters():
     GymEnvironment(Noise(), PoissonEncoder(2), temporal=[double, Rescale(0, 1)]).reset()
     for encoder, temporal in [(PoissonEncoder(2), [double]), (None, [double, DeltaHistory(1)])]:
         env = GymEnvironment(Noise(), encoder, temporal=temporal)
-        with pytest.raises(ValueError, match=r"temporal list gave values.*Rescale\(0, 1\) after"):
+        with pytest.raises(
+            ValueError, match=r"temporal list gave values.*Rescale\(low, high\) after"
+        ):
             env.reset(seed=0)
 
 

@@ -1,4 +1,4 @@
-"""The thread pools of OpenMP and torch, around the start of a worker. Imports no torch.
+"""The thread pools of OpenMP, torch and OpenCV, around the start of a worker. Imports no torch.
 
 A fork copies a pool's records but not its threads, so a child that used it would wait for ever.
 """
@@ -18,6 +18,10 @@ def end_idle_threads() -> None:
     for runtime in _gnu_openmp_runtimes():
         if hasattr(runtime, "omp_pause_resource_all"):  # since GCC 9
             runtime.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+    if sys.platform == "linux" and (cv2 := sys.modules.get("cv2")) is not None:
+        threads = cv2.getNumThreads()
+        cv2.setNumThreads(1)
+        cv2.setNumThreads(threads)
 
 
 def use_one_thread() -> None:
@@ -27,6 +31,8 @@ def use_one_thread() -> None:
         runtime.omp_set_num_threads(1)
     if (torch := sys.modules.get("torch")) is not None:
         torch.set_num_threads(1)
+    if (cv2 := sys.modules.get("cv2")) is not None:
+        cv2.setNumThreads(0)
 
 
 def _gnu_openmp_runtimes() -> list[ctypes.CDLL]:
