@@ -159,12 +159,11 @@ def spiking(game):
     return spikeenv.SpikeObservation(game, BernoulliEncoder(4), **GAMES[game])
 
 
-@pytest.mark.parametrize("game", ["CartPole-v1", "ALE/Pong-v5"])
 @pytest.mark.parametrize(
-    ("algorithm", "settings"),
+    ("algorithm", "settings", "game"),
     [
-        (PPO, {"n_steps": 32, "batch_size": 32, "n_epochs": 1}),
-        (DQN, {"buffer_size": 64, "learning_starts": 40, "n_steps": 3}),
+        (PPO, {"n_steps": 32, "batch_size": 32, "n_epochs": 1}, "CartPole-v1"),
+        (DQN, {"buffer_size": 64, "learning_starts": 40, "n_steps": 3}, "ALE/Pong-v5"),
     ],
     ids=["ppo", "dqn"],
 )

@@ -10,7 +10,7 @@ from spikeenv._core.arguments import real_number, whole_number
 from spikeenv.nn._shapes import check_values
 
 _LEAST_VARIANCE = 1e-8  # so that a constant value gives 0
-_WILD, _WILD_AT_FIRST = 100, 10_000  # standard deviations
+_WILD, _WILD_IN_DOUBT = 100, 10_000  # standard deviations
 _ENOUGH_FOR_A_SPREAD = 10  # observations
 
 
@@ -55,7 +55,8 @@ class RunningNorm(torch.nn.Module):
         """Add the observations `x`, `(..., size)`, to the statistics.
 
         NaN and infinity are left out. So is a lone value over 100 standard deviations from the
-        others that would by itself multiply the variance by five.
+        others that would by itself multiply the variance by five. Among the first ten, and where
+        most values are equal, it must be 10,000 deviations away, and at least 10,000.
         """
         check_values(self, x, self.size)
         rows = x.reshape(-1, self.size).to(self.mean.dtype)
@@ -94,8 +95,10 @@ class RunningNorm(torch.nn.Module):
         squares = past * self.var + known.minimum(usual).square().sum(0)
         spread = (squares / count).sqrt()
         reach = (_WILD * spread).maximum(2 * squares.sqrt())
-        has_spread = (count >= _ENOUGH_FOR_A_SPREAD) & (spread > 0)
-        reach = reach.where(has_spread, _WILD_AT_FIRST * spread.clamp(min=1))
+        # The spread of what mostly rests, as a contact force does, says little of its rare peaks.
+        rests = 2 * (values == median).sum(0) >= len(values)
+        has_spread = (count >= _ENOUGH_FOR_A_SPREAD) & (spread > 0) & ~rests
+        reach = reach.where(has_spread, _WILD_IN_DOUBT * spread.clamp(min=1))
         return (distances > reach) & (count > 1)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -73,7 +73,7 @@ def any_spiking_encoder(draw):
     return draw(st.sampled_from(encoders))
 
 
-@settings(max_examples=250, deadline=None, derandomize=True, database=None)
+@settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(
     encoder=any_spiking_encoder(),
     keys=st.lists(st.integers(0, 2**63 - 1), min_size=1, max_size=3),

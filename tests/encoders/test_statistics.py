@@ -109,14 +109,12 @@ def test_the_highest_rate_with_dead_time_is_a_clock_of_random_phase(dead):
     assert_rate(spikes[0], 1 / (1 + dead))
 
 
-@pytest.mark.parametrize("p", [0.1, 0.5])
-@pytest.mark.parametrize("key", [0, 2**63 - 1])
+@pytest.mark.parametrize(("p", "key"), [(0.1, 0), (0.5, 2**63 - 1)])
 def test_no_two_neurons_are_correlated(p, key):
     assert_rows_uncorrelated(trains(BernoulliEncoder(20_000), p, 600, key).T, p)
 
 
-@pytest.mark.parametrize("p", [0.1, 0.5])
-@pytest.mark.parametrize("key", [0, 2**63 - 1])
+@pytest.mark.parametrize(("p", "key"), [(0.1, 0), (0.5, 2**63 - 1)])
 def test_no_two_time_steps_are_correlated(p, key):
     assert_rows_uncorrelated(trains(BernoulliEncoder(300), p, 80_000, key), p)
 

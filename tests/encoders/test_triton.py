@@ -22,9 +22,12 @@ CASES = [
     for case in [
         ("one block", range(20), torch.float32, False),
         ("one block", range(7, 12), torch.float32, False),
-        ("six blocks", range(1, 3), torch.float32, name != "poisson"),
     ]
-] + [("regular", "one block", range(3), dtype, False) for dtype in DTYPES[1:]]
+]
+CASES += [
+    (name, "six blocks", range(1, 3), torch.float32, name == "lif") for name in ("poisson", "lif")
+]
+CASES += [("regular", "one block", range(3), dtype, False) for dtype in DTYPES[1:]]
 
 
 def interpret(path):

@@ -32,6 +32,7 @@ def test_running_statistics_are_those_of_all_the_data():
 def test_rare_skewed_and_large_values_all_count(batch):
     steps, noise = torch.arange(300), torch.randn(4, 300)
     columns = [steps == 250, 500 * (steps % 90 == 80), noise[0].exp(), 1e5 + 1e3 * noise[1]]
+    columns.append(0.01 * (steps == 20) + 100 * (steps == 220))  # a touch, and later a fall
     data = torch.stack([*columns, 1e-5 * noise[2], 1e4 * noise[3], steps**2], 1)
     norm, exact = fed(data, batch), data.double().numpy()
     np.testing.assert_allclose(norm.mean, exact.mean(0), rtol=1e-3)
