@@ -14,7 +14,7 @@ from spikeenv.plot._sheet import FAINT_INK, INK, ROW_HEIGHT, Area, Point, Sheet,
 AXIS_HEIGHT = 38  # of the times and their caption, below the raster
 _BAND, _PRESENT = (232, 238, 246), (240, 130, 0)
 _FAINTEST = 0.25  # a lone spike among many pooled neurons stays visible
-_WIDEST_MARK = 4
+_WIDEST_MARK, _FEW_SPIKES = 4, 2000
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class RasterPanel:
             background[:, max(middle - 1, 0) : middle + 1] = _PRESENT
             x, y = area.left + middle, area.top - 2
             sheet.pen.polygon([(x - 5, y - 6), (x + 4, y - 6), (x, y)], _PRESENT)
-        sheet.paste(area, background * (1 - self._darkness(train)[..., None]))
+        darkness = self._darkness(train)
+        sheet.paste(area, background * (1 - darkness[..., None]))
         sheet.outline(area)
 
         for step in MaxNLocator(area.width // 55, integer=True).tick_values(0, max(steps - 1, 1)):
@@ -45,7 +46,7 @@ class RasterPanel:
         caption = "time (ms)"
         if train.dtype != bool:
             caption += "; darker is a larger value"
-        elif len(self.numbers) > area.height or steps > area.width:
+        elif (darkness % 1).any():
             caption += "; darker is more spikes"
         sheet.write((area.left + area.width / 2, area.bottom + 28), caption, area.width, size=11)
 
@@ -76,12 +77,14 @@ class RasterPanel:
         shown = train if count == train.shape[1] else train[:, self.numbers]
         sizes = np.abs(shown, dtype=np.float32)
         shares = averaged(averaged(sizes, height, 1), width, 0).T
-        if train.dtype == bool:
+        if train.dtype == bool and count > height and np.count_nonzero(shown) <= _FEW_SPIKES:
+            shares = shares + np.pad(shares[:-1], ((1, 0), (0, 0))) > 0  # marks two pixels high
+        elif train.dtype == bool:
             shares = np.where(shares > 0, _FAINTEST + (1 - _FAINTEST) * np.sqrt(shares), 0)
         else:
             shares = shares / max(np.abs(train).max(), 1e-30)
         darkness = stretched(stretched(shares.astype(np.float32), width, 1), height, 0)
-        if train.dtype == bool and width >= 2 * steps:  # there is room for a mark at each step
+        if train.dtype == bool and width >= (2 if count <= height else 4) * steps:  # room for gaps
             aside = ((np.arange(width) + 0.5) * steps / width % 1 - 0.5) * width / steps
             reach = min(width / steps / 4, _WIDEST_MARK / 2)
             darkness[:, (aside <= -reach) | (aside > reach)] = 0

@@ -90,6 +90,13 @@ def test_a_window_lights_each_neuron_in_its_place_at_its_time():
     assert [state(picture[last]) for picture in shown] == ["dark", "fires", "fired", "fired"]
 
 
+def test_a_lone_spike_among_many_neurons_is_a_black_mark():
+    spikes = np.zeros((2, 80, 80), bool)
+    spikes[1, 40, 0] = True
+    raster = pictures(plot.window(spikes, "T"))[0][36:272, 420:738]
+    assert set(np.nonzero(raster.max(-1) < 32)[0] + 2) == {120, 121}
+
+
 def test_a_window_refuses_what_it_cannot_draw():
     with pytest.raises(ValueError, match="at most 2000 time steps"):
         plot.window(np.zeros((2001, 1)), "T")
