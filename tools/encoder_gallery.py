@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import spikeenv
 from spikeenv import plot
-from spikeenv._compare.encoders.blocks import heading, row_name, written_figure
+from spikeenv._compare.encoders.table import heading
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 from spikeenv.temporal import FrameDifference
@@ -35,7 +35,7 @@ def draw_encoders() -> None:
 
 
 def figures(table: spikeenv.Comparison, *columns: str) -> str:
-    rows = ([row_name(r), *("".join(written_figure(r, c)) for c in columns)] for r in table)
+    rows = ([table._row_name(r), *("".join(table._written(r, c)) for c in columns)] for r in table)
     return markdown([["", *map(heading, columns)], *rows])
 
 

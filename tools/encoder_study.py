@@ -3,6 +3,7 @@
 python -m tools.encoder_study
 
 It takes about three hours of one core. Runs are kept in runs/study, so it goes on after a break.
+With --recorded it trains nothing, and remakes the picture and the tables from the CSV.
 """
 
 import argparse
@@ -14,7 +15,6 @@ from matplotlib.figure import Figure
 
 import spikeenv
 from spikeenv import encoders
-from spikeenv._compare.agents.table import written_interval
 from tools.doc_parts import DOCS, markdown, replace_tables, save
 
 RESULTS = DOCS / "results/encoders.csv"
@@ -43,15 +43,29 @@ def write_results(table):
             writer.writerow([run["env"], run["encoder"], run["seed"], *figures])
 
 
-def tables(rows):
+def recorded():
+    """The table of the runs in the CSV."""
+    with RESULTS.open(newline="") as file:
+        runs = [
+            {
+                name: text if name in ("env", "encoder") else float(text)
+                for name, text in run.items()
+            }
+            for run in csv.DictReader(file)
+        ]
+    names = [type(encoder).__name__.removesuffix("Encoder") for encoder in ENCODERS]
+    settings = {"steps": STEPS, "seeds": range(5), "games": 20, "drop": 0.2, "jitter": 1}
+    return spikeenv.AgentComparison(runs, settings | {"encoders": names})
+
+
+def tables(table):
     """One for each env."""
     for env in STEPS:
-        lines = [[env, "Score", "Area", "Dropped", "Jittered", "Input spikes", "nJ"]]
-        for row in (row for row in rows if row["env"] == env):
-            scores = ["".join(written_interval(row, column)) for column in ("score", "area")]
-            scores += [written_interval(row, f"score_{end}")[0] for end in ("dropped", "jittered")]
-            costs = f"{row['input_spikes']:,.0f}", f"{1e9 * row['energy']:.1f}"
-            lines.append([row["encoder"], *scores, *costs])
+        lines = [[env, "Score", "Area", "Dropped", "Jittered", "nJ"]]
+        for row in (row for row in table if row["env"] == env):
+            scores = ["".join(table._written(row, column)) for column in ("score", "area")]
+            scores += [table._written(row, f"score_{end}")[0] for end in ("dropped", "jittered")]
+            lines.append([row["encoder"], *scores, f"{1e9 * row['energy']:.1f}"])
         yield markdown(lines)
 
 
@@ -59,16 +73,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=Path, default="runs/study", help="where runs are kept")
     parser.add_argument("--workers", type=int, help="runs at a time (default: one a core)")
+    parser.add_argument("--recorded", action="store_true", help="take the runs from the CSV")
     arguments = parser.parse_args()
-    minatar.gym.register_envs()
-    where = {"folder": arguments.runs, "workers": arguments.workers}
-    table = spikeenv.compare_agents(list(STEPS), ENCODERS, steps=STEPS, jitter=1, **where)
-    print(table)
-    write_results(table)
+    if not arguments.recorded:
+        minatar.gym.register_envs()
+        where = {"folder": arguments.runs, "workers": arguments.workers}
+        write_results(
+            spikeenv.compare_agents(list(STEPS), ENCODERS, steps=STEPS, jitter=1, **where)
+        )
+    print(table := recorded())
     replace_tables("choosing-an-encoder.md", "study", tables(table))
     figure = Figure(figsize=(9, 5.6), layout="constrained")
-    table.plot("curve", ax=figure.add_subplot())
-    save(figure, "study-curves.png")
+    table.plot(ax=figure.add_subplot())
+    save(figure, "study-scores.png")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """The files that the commands that compare write of their table."""
 
 import argparse
-from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spikeenv._cli._options import check_distinct, check_output, check_picture, typed_path
+from spikeenv._cli._options import check_picture, save_figure, typed_path
 from spikeenv._compare.table import Table
+from spikeenv._core.outputs import check_output
 
 
 def add_file_options(parser: argparse.ArgumentParser, picture: str) -> None:
@@ -18,23 +18,27 @@ def add_file_options(parser: argparse.ArgumentParser, picture: str) -> None:
     parser.add_argument("--plot", metavar="FILE", help=f"draw {picture}")
 
 
-class TableFiles:
-    """Checks the paths when it is made, before the work that a bad one would lose."""
+def checked_paths(arguments: argparse.Namespace, kind: type[Table]) -> dict[str, Path]:
+    """Those given, by their flags. A bad one is refused before the work that it would lose."""
+    given = {flag: vars(arguments)[flag] for flag in ("csv", "json", "plot")}
+    paths = {flag: typed_path(text) for flag, text in given.items() if text is not None}
+    for flag, path in paths.items():
+        if flag == "plot":
+            check_picture(path, kind._command)
+        else:
+            check_output(path, kind._command, begins=kind._beginnings[flag])
+    files = [path.resolve() for path in paths.values() if not path.is_char_device()]
+    if len(set(files)) < len(files):
+        raise ValueError("Two of --csv, --json and --plot name one file. Give each its own.")
+    return paths
 
-    def __init__(self, arguments: argparse.Namespace, inputs: Iterable[Path] = ()) -> None:
-        given = {"--csv": arguments.csv, "--json": arguments.json, "--plot": arguments.plot}
-        self._paths = {flag: typed_path(text) for flag, text in given.items() if text is not None}
-        for flag, path in self._paths.items():
-            (check_picture if flag == "--plot" else check_output)(path)
-        check_distinct(self._paths, inputs)
 
-    def write(
-        self, table: Table, draw: Callable[[Axes], object], size: tuple[float, float]
-    ) -> None:
-        """Write those that were asked for."""
-        table.to_csv(self._paths.get("--csv"))
-        table.to_json(self._paths.get("--json"))
-        if "--plot" in self._paths:
-            figure = Figure(figsize=size, layout="constrained")
-            draw(figure.add_subplot())
-            figure.savefig(self._paths["--plot"])
+def write_files(table: Any, paths: dict[str, Path], size: tuple[float, float]) -> None:
+    """Print the table, and write the files that were asked for. `size` is the picture's."""
+    print(table)
+    table.to_csv(paths.get("csv"))
+    table.to_json(paths.get("json"))
+    if "plot" in paths:
+        figure = Figure(figsize=size, layout="constrained")
+        table.plot(ax=figure.add_subplot())
+        save_figure(figure, paths["plot"], table._command)

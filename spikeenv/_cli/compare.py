@@ -1,7 +1,6 @@
 """`spikeenv compare`: run the encoders on the same frames and print the table."""
 
 import argparse
-import math
 
 from spikeenv._cli._options import (
     add_env_options,
@@ -13,11 +12,11 @@ from spikeenv._cli._options import (
     typed_path,
     words_in,
 )
-from spikeenv._cli._table_files import TableFiles, add_file_options
+from spikeenv._cli._table_files import add_file_options, checked_paths, write_files
 from spikeenv._compare.encoders.run import DEFAULT_STEPS, DEFAULT_TIME, compare, default_encoders
+from spikeenv._compare.encoders.table import Comparison
 from spikeenv._core.arguments import whole_number
 from spikeenv._recording.dataset import Recording
-from spikeenv._recording.shard import shard_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,12 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, default=3, metavar="N", help="how many seeds" + default)
     add("--budget", nargs="+", type=number, metavar="N", help="spikes a frame for each to spend")
     add_noise_options(parser)
-    add_file_options(parser, "fidelity against spike cost")
+    add_file_options(parser, "input R² against spikes")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    source = typed_path(arguments.id)
-    files = TableFiles(arguments, shard_paths(source) if source.is_dir() else [source])
+    source, paths = typed_path(arguments.id), checked_paths(arguments, Comparison)
     chosen = [named_encoder(word, arguments.time) for word in words_in(arguments.encoders)]
     encoders = chosen or list(default_encoders(arguments.time).values())
     options = history_options(arguments.history, arguments.delta)
@@ -56,6 +54,4 @@ def run(arguments: argparse.Namespace) -> None:
         progress=True,
         **options,
     )
-    print(table)
-    fidelity = "r2_input" if any(math.isfinite(row["r2_input"]) for row in table) else "rmse"
-    files.write(table, lambda ax: table.plot(fidelity, ax=ax), (6.4, 3.8))
+    write_files(table, paths, (6.4, 3.8))

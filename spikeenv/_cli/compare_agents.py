@@ -11,9 +11,10 @@ from spikeenv._cli._options import (
     typed_path,
     words_in,
 )
-from spikeenv._cli._table_files import TableFiles, add_file_options
-from spikeenv._compare.agents.chart import size_for
+from spikeenv._cli._table_files import add_file_options, checked_paths, write_files
 from spikeenv._compare.agents.run import compare_agents
+from spikeenv._compare.agents.table import AgentComparison
+from spikeenv._compare.chart import size_for
 from spikeenv._core.arguments import whole_number
 
 _ENCODERS = ["regular", "poisson", "latency", "phase", "repeat"]
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=count, default=100_000, metavar="N", help="env steps a run" + default)
     add("--seeds", type=int, default=5, metavar="N", help="how many seeds" + default)
     add("-o", "--output", default="runs/compare", metavar="FOLDER", help="keeps runs" + default)
+    add("--assume-unchanged", action="store_true", help="use kept runs of your own env too")
     add("--time", type=float, default=8, metavar="MS", help="spike time a decision" + default)
     add("--preprocess", metavar="PRESET", help="a preset, or fit (default: by the space)")
     add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    ids, files = words_in(arguments.ids), TableFiles(arguments)
+    ids, paths = words_in(arguments.ids), checked_paths(arguments, AgentComparison)
     encoders = [agent_encoder(w, arguments.time) for w in words_in(arguments.encoders) or _ENCODERS]
     options = history_options(arguments.history, arguments.delta)
     if arguments.preprocess == "fit" and len(ids) > 1:
@@ -51,6 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         steps=whole_number("--steps", arguments.steps, 1),
         seeds=whole_number("--seeds", arguments.seeds, 1),
         folder=typed_path(arguments.output),
+        assume_unchanged=arguments.assume_unchanged,
         ray=arguments.ray,
         workers=arguments.workers,
         games=whole_number("--games", arguments.games, 1),
@@ -58,8 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
         jitter=arguments.jitter,
         **options,
     )
-    print(table)
-    files.write(table, lambda ax: table.plot(ax=ax), size_for(table))
+    write_files(table, paths, size_for(len(ids)))
     if table.failures:
         raise ValueError(
             "Some runs failed: see error.txt in their folders. Run again to retry them."

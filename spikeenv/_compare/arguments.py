@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from spikeenv._core.arguments import whole_number
+from spikeenv._core.arguments import real_number, whole_number
 from spikeenv._core.describe import describe
 from spikeenv.encoders import Encoder
 
@@ -17,6 +17,12 @@ def seed_list(seeds: Any) -> list[int]:
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"seeds must list one or more seeds, each once, got {listed}.")
     return listed
+
+
+def noise_levels(drop: Any, jitter: Any) -> tuple[float, float]:
+    """The chance that a spike is lost, and the deviation in ms by which it moves."""
+    drop = real_number("drop", drop, minimum=0, maximum=1)
+    return drop, real_number("jitter", jitter, minimum=0)
 
 
 def by_name(argument: str, given: Any, name_of: Callable[[Any, list[Any]], str]) -> dict[str, Any]:

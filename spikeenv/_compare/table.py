@@ -4,24 +4,30 @@ import csv
 import io
 import json
 import math
+import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 from spikeenv._compare.table_text import Block, as_html, as_text, printable
 from spikeenv._core.arguments import did_you_mean
+from spikeenv._core.outputs import check_output
+
+Row: TypeAlias = dict[str, Any]
 
 
 class Table(ABC):
     """Each of `rows` sums up those of `runs` that differ only in their seed."""
 
     columns: tuple[str, ...]
-    rows: list[dict[str, Any]]
-    runs: list[dict[str, Any]]
+    rows: list[Row]
+    runs: list[Row]
     settings: dict[str, Any]
     _naming: tuple[str, ...]  # the keys that tell rows apart
+    _command: ClassVar[str]
+    _beginnings: ClassVar[Mapping[str, Any]]  # by which it knows its own "csv" and "json" files
 
     @abstractmethod
     def _summary(self) -> list[str]:
@@ -30,21 +36,42 @@ class Table(ABC):
     @abstractmethod
     def _blocks(self) -> Iterator[Block]: ...
 
-    def _grouped_runs(self) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-        """The names of each row, and its runs."""
-        groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
-        for run in self.runs:
-            groups.setdefault(self._key(run), []).append(run)
-        return ((dict(zip(self._naming, key, strict=True)), runs) for key, runs in groups.items())
+    @abstractmethod
+    def _row_name(self, row: Row) -> str: ...
 
-    def _key(self, row: dict[str, Any]) -> tuple[Any, ...]:
+    @abstractmethod
+    def _written(self, row: Row, column: str) -> tuple[str, str]:
+        """A figure, and the spread that follows it."""
+
+    def _block(
+        self, title: str, rows: list[Row], headings: Mapping[str, str], notes: Sequence[str] = ()
+    ) -> Iterator[Block]:
+        """Those of the columns in `headings` that have figures, if any has."""
+        columns = []
+        for column, heading in headings.items():
+            if any(math.isfinite(row.get(column, math.nan)) for row in rows):
+                cells = [self._written(row, column) for row in rows]
+                width = max(len(spread) for _, spread in cells)
+                columns.append([heading, *(mean + spread.ljust(width) for mean, spread in cells)])
+        if columns:
+            names = ["", *map(self._row_name, rows)]
+            yield Block(title, list(zip(names, *columns, strict=True)), notes)
+
+    def _key(self, row: Row) -> tuple[Any, ...]:
         return tuple(row[name] for name in self._naming)
 
-    def _named(self, name: object) -> list[dict[str, Any]]:
+    def _empty_rows(self) -> list[Row]:
+        keys = dict.fromkeys(map(self._key, self.runs))
+        return [dict(zip(self._naming, key, strict=True)) for key in keys]
+
+    def _runs_of(self, row: Row) -> list[Row]:
+        return [run for run in self.runs if self._key(run) == self._key(row)]
+
+    def _named(self, name: object) -> list[Row]:
         """A name is the encoder's, with any of the row's other names that are needed, in order."""
         given = name if isinstance(name, tuple) else (name,)
 
-        def fits(row: dict[str, Any]) -> bool:
+        def fits(row: Row) -> bool:
             rest = iter(self._key(row))
             return row["encoder"] in given and all(part in rest for part in given)
 
@@ -53,7 +80,7 @@ class Table(ABC):
     def __contains__(self, name: object) -> bool:
         return bool(self._named(name))
 
-    def __getitem__(self, name: str | tuple[Any, ...]) -> dict[str, Any]:
+    def __getitem__(self, name: str | tuple[Any, ...]) -> Row:
         found = self._named(name)
         if len(found) > 1:
             differing = [key for key in self._naming if len({row[key] for row in found}) > 1]
@@ -64,36 +91,57 @@ class Table(ABC):
             raise KeyError(f"No row is named {name!r}.{did_you_mean(name, names)}")
         return found[0]
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __repr__(self) -> str:
-        return as_text(self._summary(), self._blocks())
+        return as_text(self._header(), self._blocks())
 
     def _repr_html_(self) -> str:
-        return as_html(self._summary(), self._blocks())
+        return as_html(self._header(), self._blocks())
+
+    def _header(self) -> list[str]:
+        noise = (
+            f"Dropped: {100 * self.settings['drop']:g}% of input spikes lost. "
+            f"Jittered: spikes moved by an sd of {self.settings['jitter']:g} ms."
+        )
+        return [*self._summary(), noise]
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
-        """`rows` as CSV, also written to `path` if given. Undefined figures are empty.
+        """`rows` as CSV, also written to `path` if that is new or holds such a table.
 
-        A name that a spreadsheet would run as a formula gets an apostrophe before it.
+        Undefined figures are empty. A name that a spreadsheet would run as a formula gets an
+        apostrophe before it.
         """
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerow(self.rows[0])
         writer.writerows(map(_cell, row.values()) for row in self.rows)
-        return _written(text.getvalue(), path)
+        return self._saved(text.getvalue(), path, "csv")
 
     def to_json(self, path: str | PathLike[str] | None = None) -> str:
-        """`settings`, `rows` and `runs` as JSON, with null for NaN; also written to `path`."""
-        strict = json.loads(json.dumps(self._whole()), parse_constant=lambda _: None)
-        return _written(json.dumps(strict, indent=2) + "\n", path)
+        """`settings`, `rows` and `runs` as JSON, with null for NaN; also written as by `to_csv`."""
+        names = ("settings", "rows", "runs", "failures")
+        parts = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        strict = json.loads(json.dumps(parts), parse_constant=lambda _: None)
+        return self._saved(json.dumps(strict, indent=2) + "\n", path, "json")
 
-    def _whole(self) -> dict[str, Any]:
-        return {"settings": self.settings, "rows": self.rows, "runs": self.runs}
+    def _saved(self, text: str, path: str | PathLike[str] | None, kind: str) -> str:
+        if path is not None:
+            path = Path(path).expanduser()
+            check_output(path, self._command, begins=self._beginnings[kind])
+            path.write_bytes(text.encode())
+        return text
+
+
+def mean_and_sd(values: Sequence[float]) -> tuple[float, float]:
+    """Over the seeds. A mean of only those that define a figure would pass for that of all."""
+    if not all(map(math.isfinite, values)):
+        return math.nan, math.nan
+    return float(statistics.mean(values)), statistics.stdev(values) if values[1:] else math.nan
 
 
 def _cell(value: Any) -> Any:
@@ -101,9 +149,3 @@ def _cell(value: Any) -> Any:
         text = printable(value)
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
     return "" if math.isnan(value) else value
-
-
-def _written(text: str, path: str | PathLike[str] | None) -> str:
-    if path is not None:
-        Path(path).expanduser().write_text(text, encoding="utf-8")
-    return text

@@ -1,7 +1,7 @@
 """A table as text and as HTML, in blocks that are narrow enough to read."""
 
 import html
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -46,12 +46,6 @@ def as_html(summary: Sequence[str], blocks: Iterable[Block]) -> str:
 
 def _tags(tag: str, cells: Sequence[str]) -> str:
     return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
-
-
-def lined_up(figures: Sequence[tuple[str, str]]) -> Iterator[str]:
-    """Each figure with its spread, padded so that the figures line up."""
-    width = max(len(spread) for _, spread in figures)
-    return (figure + spread.ljust(width) for figure, spread in figures)
 
 
 def decimals_for(value: float) -> int:

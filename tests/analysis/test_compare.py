@@ -10,7 +10,7 @@ import torch
 import spikeenv
 from spikeenv import compare
 from spikeenv._cli import main
-from spikeenv._compare.encoders.labels import built_in_labeller
+from spikeenv._compare.encoders.played import built_in_labeller
 from spikeenv._envs.rollout import play
 from spikeenv.encoders import (
     BernoulliEncoder,
@@ -270,3 +270,12 @@ def test_a_recording_is_neither_encoded_whole_nor_overwritten(tmp_path):
         spikeenv.plot.raster(recording, "T")
     assert main(["compare", str(path), "--csv", str(path)]) == 2
     assert len(spikeenv.Recording(path)) == len(recording)
+
+
+@pytest.mark.parametrize("more", [[], [Population(2)]])
+def test_the_default_input_is_that_of_a_spiking_encoder(more):
+    options = {"preprocess": ["tuned", *more]} if more else {}
+    env, spy = spikeenv.GymEnvironment("LunarLander-v3", REGULAR, **options), Spy()
+    compare("LunarLander-v3", spy, steps=5, seeds=1, **options)
+    assert env.frame_space.shape != (8 * (1 + len(more)),)
+    assert spy.seen > {info["delta_obs"].tobytes() for info in play(env, 5, 0)}

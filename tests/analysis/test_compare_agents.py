@@ -1,27 +1,28 @@
 """`compare_agents`, mostly with learners that take no time and whose scores are known."""
 
-import csv
 import functools
 import json
 import math
 import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 from types import MethodType, SimpleNamespace
-from xml.etree import ElementTree
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
 import spikeenv
-from spikeenv import AgentComparison, compare_agents
+from spikeenv import compare_agents
 from spikeenv import encoders as e
 from spikeenv._cli import main
-from spikeenv._compare.agents.identity import identity
 from spikeenv.training import train
 
 REGULAR, LATENCY = e.RegularEncoder(4), e.LatencyEncoder(4)
@@ -54,7 +55,8 @@ def reads_the_first_step(env, encoder, *, steps, seed):
 
 def quick(folder, encoders=(REGULAR, LATENCY), **arguments):
     defaults = {"steps": 100, "seeds": 2, "train": reads_the_first_step, "workers": 1}
-    return compare_agents(Copy, encoders, folder=folder, progress=False, **defaults | arguments)
+    arguments = defaults | {"envs": Copy, "games": 8, "progress": False} | arguments
+    return compare_agents(encoders=encoders, folder=folder, **arguments)
 
 
 def figures(table):
@@ -89,7 +91,6 @@ def test_a_module_has_its_operations_counted(tmp_path):
 
 
 def test_the_reference_agent_scores_as_train_says(tmp_path):
-    pytest.importorskip("snntorch")
     encoder = e.PoissonEncoder(4, max_rate=500)
     arguments = {"steps": 4096, "games": 8, "progress": False}
     (row,) = compare_agents(
@@ -117,7 +118,7 @@ def test_finished_runs_are_kept_and_a_failed_one_loses_no_other(tmp_path):
     assert "Failed: Copy with Latency, seed 1. RuntimeError: diverged" in str(first)
     assert "in learner" in (tmp_path / failure["folder"] / "error.txt").read_text()
     calls.clear(), broken.clear()
-    second = quick(tmp_path, [LATENCY, REGULAR], train=learner, seeds=3)
+    second = quick(tmp_path, [LATENCY, REGULAR], train=learner, seeds=3, assume_unchanged=True)
     assert calls == [(LATENCY, 1), (LATENCY, 2), (REGULAR, 2)] and not second.failures
     assert set(figures(first)) < set(figures(second)) and not list(tmp_path.rglob("error.txt"))
 
@@ -133,7 +134,8 @@ def test_a_run_with_other_settings_is_not_taken_for_a_kept_one(tmp_path, other):
         return reads_the_first_step(env, encoder, steps=steps, seed=seed)
 
     for changed in ({}, {}, other, other):
-        quick(tmp_path, **{"encoders": REGULAR, "seeds": 1, "train": learner, **changed})
+        arguments = {"encoders": REGULAR, "seeds": 1, "train": learner, **changed}
+        quick(tmp_path, assume_unchanged=True, **arguments)
     assert len(calls) == 2
 
 
@@ -153,7 +155,7 @@ def assert_spread_runs_equal_those_made_here(tmp_path, **where):
     spread = quick(tmp_path / "spread", train=dies_on_seed_1, **{"workers": None, **where})
     here = quick(tmp_path / "here", REGULAR, train=dies_on_seed_1)
     assert [(f["encoder"], f["seed"]) for f in spread.failures] == [("Latency", 1)]
-    assert set(figures(here)) < set(figures(spread)) and here["Regular"]["score_low"] < 7
+    assert set(figures(here)) < set(figures(spread)) and here["Regular"]["score"] < 7
     assert sorted(path.read_text() for path in tmp_path.glob("spread/*/*/weights")) == [*"001"]
 
 
@@ -161,59 +163,152 @@ def test_runs_on_several_cores_are_the_same_and_outlive_a_dead_worker(tmp_path):
     assert_spread_runs_equal_those_made_here(tmp_path, workers=2)
 
 
-def table_of(**scores):
-    columns = ("score", "area", "score_dropped", "score_jittered", "random_score", "input_spikes")
-    unknown = dict.fromkeys(("accumulates", "multiply_accumulates", "energy"), math.nan)
-    runs = [
-        {"env": "<i>$\\x$", "encoder": name, "seed": seed, "curve": [0, score], **unknown}
-        | dict.fromkeys(columns, score)
-        for name, each in scores.items()
-        for seed, score in enumerate(each)
-    ]
-    seeds = sorted({run["seed"] for run in runs})
-    settings = {"steps": {"<i>$\\x$": 10}, "seeds": seeds, "games": 1, "drop": 0, "jitter": 0}
-    return AgentComparison(runs, settings | {"encoders": scores})
+def test_a_score_that_is_no_number_is_a_failure(tmp_path):
+    class Broken(Copy):
+        def step(self, action):
+            observation, _, *rest = super().step(0)
+            return observation, math.nan if action else 1.0, *rest
+
+    def learner(env, encoder, *, steps, seed):
+        return lambda spikes: torch.full((len(spikes),), int(seed < 4))
+
+    table = quick(tmp_path, REGULAR, envs=Broken, train=learner, seeds=5, games=2)
+    assert [failure["seed"] for failure in table.failures] == [0, 1, 2, 3]
+    assert (table["Regular"]["seeds"], table["Regular"]["score"]) == (1, 10)
+    assert "Regular (seeds: 1)" in str(table) and len(list(tmp_path.rglob("result.json"))) == 1
 
 
-@pytest.fixture(scope="module")
-def table():
-    return table_of(low=[1, 2, 3, 4, 5], lucky=[1, 2, 3, 7, 900], **{"=top": [6, 7, 8, 9, 10]})
+def paid(gain):
+    """An env function that differs from others only in an array."""
+    return lambda: gymnasium.wrappers.TransformReward(Copy(), lambda reward: gain[0] * reward)
 
 
-def test_rows_are_interquartile_means_with_bootstrap_intervals(table):
-    assert [(row["encoder"], row["score"]) for row in table] == [
-        ("=top", 8),
-        ("lucky", 4),
-        ("low", 3),
-    ]
-    # Every one of the 5**5 resamples, where SciPy draws some.
-    resamples = np.sort(np.indices([5] * 5).reshape(5, -1) + 1, 0)[1:4].mean(0)
-    ends = [table["low"]["score_low"], table["low"]["score_high"]]
-    assert ends == pytest.approx(np.percentile(resamples, [2.5, 97.5]))
+@pytest.mark.parametrize("trusted", [False, True])
+def test_functions_with_like_names_get_a_run_each(tmp_path, trusted):
+    envs = {"gain +1": paid(np.array([1])), "gain -1": paid(np.array([-1]))}
+    for given in (envs, dict(reversed(envs.items()))):
+        table = quick(tmp_path, REGULAR, envs=given, seeds=1, assume_unchanged=trusted)
+        assert {row["env"]: row["score"] for row in table} == {"gain +1": 10, "gain -1": -10}
+    assert len(list(tmp_path.rglob("result.json"))) == (2 if trusted else 4)
 
 
-def test_it_says_which_rows_cannot_be_told_apart(table):
-    assert table.told_apart("low", "=top") and not table.told_apart("lucky", "=top")
-    assert "By final score, =top beats low. The other pairs cannot be told apart." in str(table)
-    assert "these rows cannot be told apart" in str(table_of(a=[1, 2, 3, 4], b=[2, 3, 4, 5]))
-    few = table_of(a=[1, 2], b=[8, 9])
-    assert not few.told_apart("a", "b") and "With fewer than 4 seeds" in str(few)
+def test_the_users_code_runs_anew_unless_they_vouch_for_it(tmp_path, capsys):
+    config = {"answer": torch.gt}
+
+    def learner(env, encoder, *, steps, seed):
+        return lambda spikes: config["answer"](spikes[:, 0, 0], 0).long()
+
+    def score(**arguments):
+        return quick(tmp_path, REGULAR, train=learner, seeds=1, **arguments).rows[0]["score"]
+
+    assert score() == 10
+    config["answer"] = torch.eq
+    assert score(progress=True) == 0 and "assume_unchanged=True" in capsys.readouterr().err
+    config.clear()
+    assert score(assume_unchanged=True) == 0 and len(list(tmp_path.rglob("result.json"))) == 2
 
 
-def test_it_exports_and_plots_with_names_as_text(table):
-    rows = list(csv.DictReader(table.to_csv().splitlines()))
-    assert (rows[0]["encoder"], rows[0]["score"], rows[0]["energy"]) == ("'=top", "8.0", "")
-    assert len(json.loads(table.to_json(), parse_constant=pytest.fail)["runs"]) == 15
-    assert "i" not in {
-        element.tag for element in ElementTree.fromstring(table._repr_html_()).iter()
-    }
-    ax = table.plot()
-    assert ax.containers[0].lines[0].get_xydata().tolist() == [[2, 8]]
-    ax.figure.canvas.draw()
-    assert table.plot("curve").lines[0].get_xydata().tolist() == [[5, 0], [10, 8]]
-    assert table.plot(x="input_spikes").containers[1].lines[0].get_xydata().tolist() == [[4, 4]]
-    with pytest.raises(ValueError, match="No row has figures"):
-        table.plot("energy")
+class Halved(e.RegularEncoder):
+    def fire(self, frames, keys, steps):
+        return super().fire(frames / 2, keys, steps)
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """The folders that the reference agent is trained in. A quick stand-in takes its place."""
+    folders = []
+
+    def stand_in(env, encoder, *, folder, resume, **arguments):
+        assert not resume
+        folders.append(folder)
+        (folder / "checkpoint.pt").touch()
+        return lambda spikes: torch.zeros(len(spikes), dtype=torch.long)
+
+    monkeypatch.setattr("spikeenv._compare.agents.job.train", stand_in)
+    return folders
+
+
+@pytest.mark.parametrize(
+    ("arguments", "count"),
+    [
+        ({}, 1),
+        ({"preprocess": ["auto", spikeenv.preprocess.Population(3)]}, 1),
+        ({"preprocess": ["auto", lambda frame: frame, spikeenv.preprocess.Rescale(0, 1)]}, 2),
+        ({"encoders": Halved(4)}, 2),
+        ({"envs": lambda: gymnasium.make("CartPole-v1")}, 2),
+        ({"envs": "Mine-v0"}, 2),
+    ],
+)
+def test_only_plain_data_is_taken_as_unchanged(tmp_path, monkeypatch, trainings, arguments, count):
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", Copy))
+    usual = {"envs": "CartPole-v1", "encoders": REGULAR, "train": None, "seeds": 1, "games": 1}
+    for _ in range(2):
+        quick(tmp_path, **usual | arguments)
+    assert len(set(trainings)) == len(trainings) == count
+
+
+def test_an_id_that_is_registered_anew_is_another_env(tmp_path, monkeypatch, trainings):
+    for limit in (3, 5, 3):
+        spec = EnvSpec(
+            "Mine-v0", gymnasium.spec("CartPole-v1").entry_point, max_episode_steps=limit
+        )
+        monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+        (row,) = quick(tmp_path, REGULAR, envs="Mine-v0", train=None, seeds=1, games=1)
+        assert row["score"] == limit
+    assert len(trainings) == 2
+
+
+def test_runs_of_the_old_default_input_are_not_mixed_with_new_ones(tmp_path):
+    calls = []
+
+    def learner(env, encoder, *, steps, seed, **options):
+        calls.append(env)
+        return lambda spikes: torch.zeros(len(spikes), dtype=torch.long)
+
+    usual = {"envs": ["CartPole-v1", "LunarLander-v3"], "seeds": 1, "games": 1, "train": learner}
+    old = quick(tmp_path, REGULAR, **usual)
+    for setup in tmp_path.rglob("setup.json"):  # which f52a766 did not write
+        setup.unlink()
+    calls.clear()
+    same = quick(tmp_path, REGULAR, assume_unchanged=True, preprocess="auto", **usual)
+    assert repr(same.runs) == repr(old.runs) and not calls
+    quick(tmp_path, REGULAR, assume_unchanged=True, **usual)
+    assert calls == ["LunarLander-v3"]
+
+
+def test_workers_know_every_id_and_can_start_workers_of_their_own(tmp_path, monkeypatch):
+    def learner(env, encoder, *, steps, seed):
+        spikeenv.BatchedEnvironment(env, 2, encoder, parallel=1).close()
+        gymnasium.make_vec("Mine-v0", 1, "async").close()
+        return lambda spikes: spikes[:, 0, 0].gt(0).long()
+
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", Copy))
+    with pytest.warns(UserWarning, match="latest versioned"):
+        (row,) = quick(tmp_path, REGULAR, envs="Mine", train=learner, seeds=1, workers=2)
+    assert row["score"] == 10
+
+
+ENDLESS = """
+import os, threading, spikeenv
+
+def learner(env, encoder, *, steps, seed):
+    print(os.getpid(), flush=True)
+    threading.Event().wait()
+
+spikeenv.compare_agents("CartPole-v1", [None], steps=1, seeds=1, folder=".", train=learner)
+"""
+
+
+def test_workers_end_with_the_process_that_started_them(tmp_path):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", ENDLESS], cwd=tmp_path, **pipes) as study:
+        worker = int(study.stdout.readline())
+        study.terminate()
+        try:
+            study.communicate(timeout=60)  # the output ends once no process holds it open
+        except subprocess.TimeoutExpired:
+            os.kill(worker, signal.SIGTERM)
+            raise
 
 
 @pytest.mark.parametrize(
@@ -240,7 +335,6 @@ def test_bad_arguments_are_refused_before_any_run(arguments, message, tmp_path):
 
 
 def test_the_command_prints_and_writes(capsys, tmp_path, monkeypatch):
-    pytest.importorskip("snntorch")
     monkeypatch.chdir(tmp_path)
     words = (
         "compare-agents CartPole-v1 Pendulum-v1 --encoders poisson --steps 1 --seeds 1 --games 2"
@@ -254,7 +348,6 @@ def test_the_command_prints_and_writes(capsys, tmp_path, monkeypatch):
 
 
 def test_a_run_kept_in_format_1_is_found_and_not_repeated(tmp_path, monkeypatch):
-    pytest.importorskip("snntorch")
     folder = shutil.copytree(Path(__file__).with_name("agents_v1"), tmp_path / "runs")
     monkeypatch.setattr("spikeenv._compare.agents.job.train", None)
     arguments = {"steps": 60_000, "seeds": 1, "jitter": 1, "workers": 1}
@@ -266,17 +359,20 @@ def test_a_run_kept_in_format_1_is_found_and_not_repeated(tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     "make",
     [
-        lambda word: lambda: word,
+        lambda word: {"hook": lambda: word},
         lambda word: {"config": SimpleNamespace(layers=[word])},
         lambda word: {"file": Path(word)},
-        lambda word: functools.partial(print, end=word),
-        lambda word: MethodType(reads_the_first_step, SimpleNamespace(word=word)),
-        lambda word: {"a": lambda: Copy("a"), "b": lambda: Copy("b")}[word],
+        lambda word: {"hook": functools.partial(print, end=word)},
+        lambda word: {"hook": MethodType(reads_the_first_step, SimpleNamespace(word=word))},
     ],
 )
-def test_what_a_function_or_an_option_holds_tells_runs_apart(make):
-    one, again, other = (json.dumps(identity(make(word))) for word in "aab")
-    assert one == again != other
+def test_a_sweep_that_is_vouched_for_keeps_its_runs_apart(tmp_path, make):
+    def learner(env, encoder, *, steps, seed, **options):
+        return lambda spikes: [0]
+
+    usual = {"train": learner, "seeds": 1, "games": 1, "assume_unchanged": True}
+    one, again, other = (quick(tmp_path, REGULAR, **usual, **make(word)) for word in "aab")
+    assert one.runs[0]["folder"] == again.runs[0]["folder"] != other.runs[0]["folder"]
 
 
 def test_a_learner_is_scored_in_the_env_that_it_trained_in(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from spikeenv import compare
+from spikeenv._cli import main
 from spikeenv.encoders import LatencyEncoder, PoissonEncoder
 
 NAMES = ["=1+1", " @SUM(A1)", "-2", "<b>&x</b>", 'a,"b"\n=3', "_$\\bad$", "\x1b[2J", "größe"]
@@ -54,10 +55,36 @@ def test_text_has_figures_with_their_spread_and_no_control_characters(table):
 def test_the_plot_has_a_point_and_a_name_for_each_row(table):
     ax = table.plot()
     points = [tuple(bar.lines[0].get_xydata()[0]) for bar in ax.containers]
-    assert points == [(row["spikes"], row["rmse"]) for row in table]
+    assert points == [(row["spikes"], row["r2_input"]) for row in table]
     assert "_$\\bad$" in [text.get_text() for text in ax.get_legend().get_texts()]
     table.plot("r2(<i>$\\x$)").figure.canvas.draw()
     with pytest.raises(ValueError, match="No row has figures"):
         table.plot("ssim")
     with pytest.raises(KeyError, match="Did you mean 'Latency'"):
         table["latency"]
+
+
+@pytest.mark.parametrize("method", ["to_csv", "to_json"])
+def test_an_export_replaces_only_its_own_kind_of_file(table, tmp_path, method):
+    budgeted = compare([[0.5], [1]], PoissonEncoder(8), budget=1, seeds=1)
+    for each in (table, budgeted, table):
+        assert getattr(each, method)(tmp_path / "own") == (tmp_path / "own").read_text("utf-8")
+    for content in (b"\x89HDF\r\n", b"pipeline,encoder\n1,2\n", b'{\n  "settings": {}}'):
+        (tmp_path / "other").write_bytes(content)
+        with pytest.raises(FileExistsError, match="Give another name"):
+            getattr(table, method)(tmp_path / "other")
+        assert (tmp_path / "other").read_bytes() == content
+
+
+@pytest.mark.parametrize("flag", ["--csv", "--json", "--plot"])
+@pytest.mark.parametrize("command", ["compare", "compare-agents"])
+def test_the_commands_refuse_another_file_before_they_start(tmp_path, capsys, command, flag):
+    (path := tmp_path / "photo.png").write_bytes(b"mine")
+    assert main([command, "NoSuchEnv-v0", flag, str(path)]) == 2
+    assert "photo.png exists" in capsys.readouterr().err and path.read_bytes() == b"mine"
+
+
+def test_a_figure_that_some_seeds_lack_is_not_given_for_all():
+    table = compare([[0.0], [1.0]], LatencyEncoder(8), steps=1, seeds=4)
+    assert {run["spikes"] for run in table.runs} == {0, 1}
+    assert np.isnan(table["Latency"]["first_spike"])

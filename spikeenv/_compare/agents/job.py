@@ -1,101 +1,56 @@
-"""One run of a comparison: an env, an encoder and a seed, and the folder that keeps it."""
+"""One run of a comparison: an env, an encoder and a seed, and the result that it leaves."""
 
-import functools
-import hashlib
 import inspect
 import json
-import re
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-from gymnasium.envs.registration import EnvSpec
-
 from spikeenv._compare.agents.evaluation import Evaluation
-from spikeenv._compare.agents.identity import identity
-from spikeenv._compare.arguments import encoder_name
+from spikeenv._compare.agents.folders import Training
 from spikeenv._core.seeding import seeded_globals
-from spikeenv._core.spaces import is_built_in
 from spikeenv._core.threads import one_torch_thread
 from spikeenv.training import train
 
 _RESULT = "result.json"
 
 
-def reference_agent(env: Any, encoder: Any, *, folder: Path, **arguments: Any) -> Any:
-    """`training.train`, going on from what an interrupted attempt left."""
-    resume = (folder / "checkpoint.pt").exists()
-    return train(env, encoder, folder=folder, resume=resume, progress=False, **arguments)
-
-
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs.
+    """All that a worker needs."""
 
-    Attributes:
-        spec: What the env's id is registered as here, which another process may not know.
-    """
-
-    env_name: str
-    env: Any
-    spec: EnvSpec | None
-    encoder_name: str
-    encoder: Any
+    training: Training
     seed: int
-    steps: int
-    train: Callable[..., Any]
-    options: Mapping[str, Any]
     evaluation: Evaluation
 
     def __str__(self) -> str:
-        return f"{self.env_name} with {self.encoder_name}, seed {self.seed}"
-
-    @functools.cached_property  # training may change the objects, and must not move the folder
-    def training(self) -> dict[str, Any]:
-        """What decides the agent, but for the seed. A function's code is beyond it."""
-        return {
-            "env": identity(self.env),
-            "encoder": identity(self.encoder),
-            "steps": self.steps,
-            "train": None if self.train is reference_agent else identity(self.train),
-            "options": identity(self.options),
-        }
-
-    def folder_in(self, root: Path) -> Path:
-        """The run's own folder. Other settings give another, so no run stands in for another."""
-        digest = hashlib.sha256(json.dumps(self.training, sort_keys=True).encode()).hexdigest()
-        env = self.env if isinstance(self.env, str) else self.env_name
-        # The user's names too, for those of their objects that `identity` cannot tell apart.
-        code = encoder_name(self.encoder, []) if is_built_in(self.encoder) else self.encoder_name
-        names = [re.sub(r"[^A-Za-z0-9]+", "-", name)[:100] for name in (env, code)]
-        return root / "_".join([*names, digest[:10]]) / f"seed-{self.seed}"
-
-    def keywords(self, folder: Path) -> dict[str, Any]:
-        """Those that `train` is called with. It gets `folder` only if it names one."""
-        takes_folder = "folder" in inspect.signature(self.train).parameters
-        keywords = {"steps": self.steps, "seed": self.seed, **self.options}
-        return keywords | {"folder": folder} if takes_folder else keywords
+        return f"{self.training.env_name} with {self.training.encoder_name}, seed {self.seed}"
 
     def run(self, folder: Path) -> dict[str, Any]:
         """Train and evaluate the agent. The figures are the same in any process."""
-        if self.spec is not None:
-            gymnasium.registry[self.spec.id] = self.spec
+        given = self.training
+        env, encoder, steps, options = given.env, given.encoder, given.steps, given.options
+        learner = _reference_agent if given.train is None else given.train
+        keywords = keywords_for(learner, folder, steps=steps, seed=self.seed, **options)
         with one_torch_thread(), seeded_globals(self.seed):
-            agent = self.train(self.env, self.encoder, **self.keywords(folder))
-            return self.evaluation.of(agent, self.env, self.encoder, self.options, self.steps)
+            agent = learner(env, encoder, **keywords)
+            figures = self.evaluation.of(agent, env, encoder, options, steps)
+        if not math.isfinite(figures["score"]):
+            raise ValueError(f"The score is {figures['score']}. Check the rewards and the actions.")
+        return figures
 
     def keep(self, folder: Path, figures: dict[str, Any]) -> None:
         """Write the file that marks the run as finished."""
-        result = {"format": "spikeenv-agent-result", "version": 1, "training": self.training}
+        result = {"format": "spikeenv-agent-result", "version": 1, "training": self.training.stored}
         result |= {"seed": self.seed, "evaluation": asdict(self.evaluation), "figures": figures}
         draft = folder / f".{_RESULT}.partial"
         draft.write_text(json.dumps(result, indent=2) + "\n")
         draft.replace(folder / _RESULT)
 
     def kept(self, folder: Path) -> dict[str, Any] | None:
-        """The figures that `keep` wrote, if they are from the same evaluation."""
+        """The figures that `keep` wrote, if they are from the same evaluation and hold a score."""
         if not (path := folder / _RESULT).exists():
             return None
         try:
@@ -105,4 +60,17 @@ class Job:
             raise ValueError(f"{path} is not a run's result. Move it out to run again.") from error
         if version != 1:
             raise ValueError(f"{path} is from a later spikeenv. Upgrade, or give another folder.")
-        return dict(figures) if evaluation == asdict(self.evaluation) else None
+        is_usable = evaluation == asdict(self.evaluation) and math.isfinite(figures["score"])
+        return dict(figures) if is_usable else None
+
+
+def keywords_for(train: Callable[..., Any], folder: Path, /, **keywords: Any) -> dict[str, Any]:
+    """Those that `train` is called with. It gets `folder` only if it names one."""
+    takes_folder = "folder" in inspect.signature(train).parameters
+    return keywords | {"folder": folder} if takes_folder else keywords
+
+
+def _reference_agent(env: Any, encoder: Any, *, folder: Path, **arguments: Any) -> Any:
+    """`training.train`, going on from what an interrupted attempt left."""
+    resume = (folder / "checkpoint.pt").exists()
+    return train(env, encoder, folder=folder, resume=resume, progress=False, **arguments)

@@ -9,25 +9,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-import loky
-
 from spikeenv._compare.agents import spread
 from spikeenv._compare.agents.evaluation import Evaluation
-from spikeenv._compare.agents.job import Job, reference_agent
+from spikeenv._compare.agents.folders import Training, folders_for
+from spikeenv._compare.agents.job import Job, keywords_for
 from spikeenv._compare.agents.table import AgentComparison
-from spikeenv._compare.arguments import by_name, encoder_name, seed_list
+from spikeenv._compare.arguments import by_name, encoder_name, noise_levels, seed_list
 from spikeenv._compare.table_text import printable
-from spikeenv._core.arguments import did_you_mean, flag, real_number, whole_number
+from spikeenv._core.arguments import did_you_mean, flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.progress import progress_bar
-from spikeenv._core.ray_connection import check_address
-from spikeenv._wrappers.ids import make_env
 from spikeenv.encoders import NullEncoder
 from spikeenv.encoders._callable import check_encoder
 from spikeenv.training._task import BATCH_OPTIONS, ENV_OPTIONS
-
-_ERROR = "error.txt"
 
 
 def compare_agents(
@@ -38,6 +32,7 @@ def compare_agents(
     seeds: int | Iterable[int] = 5,
     folder: str | PathLike[str],
     train: Callable[..., Any] | None = None,
+    assume_unchanged: bool = False,
     ray: str | None = None,
     workers: int | None = None,
     games: int = 20,
@@ -54,11 +49,13 @@ def compare_agents(
         steps: The env steps of each run, or a dict of them by the envs' names.
         seeds: How many, counting from 0, or a list of them.
         folder: Keeps each run. Finished ones are not repeated, and the reference agent's
-            unfinished ones go on.
+            unfinished ones go on, unless they involve code of your own.
         train: Your own learner in place of the reference agent, called as
             `train(env, encoder, steps=, seed=, **options)`, and with `folder=` if it names one. It
             returns a policy, or an object with a `policy` and, where it has them, `network`,
             `games` and `env_options`.
+        assume_unchanged: Use the last kept runs even if they involve code of your own: an env, an
+            encoder, a stage or `train`. Say so only if nothing that it does or holds has changed.
         ray: The address of a Ray to run on, as for `connect_ray`. None runs on this machine.
         workers: How many runs at a time on this machine, by default one a core. With 1, they
             run in this process.
@@ -69,89 +66,74 @@ def compare_agents(
         options: For `train`. The reference agent's fields are "fixed" unless you say otherwise,
             since only some codes pass the gradient that learns them.
     """
-    named_envs = by_name("envs", envs, _env_name)
+    envs = by_name("envs", envs, _env_name)
     given = by_name("encoders", encoders, encoder_name)
-    named_encoders = {name: NullEncoder() if e is None else e for name, e in given.items()}
-    steps_of, seeds = _steps_by_env(steps, named_envs), seed_list(seeds)
-    evaluation = Evaluation(
-        whole_number("games", games, 1),
-        real_number("drop", drop, minimum=0, maximum=1),
-        real_number("jitter", jitter, minimum=0),
-    )
+    encoders = {name: NullEncoder() if each is None else each for name, each in given.items()}
+    steps_of, seeds = _steps_by_env(steps, envs), seed_list(seeds)
+    evaluation = Evaluation(whole_number("games", games, 1), *noise_levels(drop, jitter))
     root, progress = Path(folder).expanduser(), flag("progress", progress)
-    run_all = _runner(ray, workers)
-    if train is None:
-        train, options = reference_agent, _reference_options(options)
-    for encoder in named_encoders.values():
+    trusted, run_all = flag("assume_unchanged", assume_unchanged), spread.runner(ray, workers)
+    for encoder in encoders.values():
         check_encoder(encoder)
-    specs = {name: _checked_spec(env, options) for name, env in named_envs.items()}
-    # Seed by seed, so that a study that is cut short has all of its rows.
-    jobs = [
-        Job(name, env, specs[name], *encoder, seed, steps_of[name], train, options, evaluation)
-        for seed in seeds
-        for name, env in named_envs.items()
-        for encoder in named_encoders.items()
-    ]
-    _check_train(jobs[0], root)
-    runs, failures = _collect(jobs, root, run_all, progress)
-    settings = {
-        "steps": steps_of,
-        "seeds": seeds,
-        **asdict(evaluation),
-        "encoders": describe(named_encoders),
-        "train": jobs[0].training["train"] and describe(train),
-        "options": describe(options),
+    options = _checked_options(train, options, root)
+    trainings = {
+        (env_name, name): Training(env_name, env, name, encoder, steps_of[env_name], train, options)
+        for env_name, env in envs.items()
+        for name, encoder in encoders.items()
     }
+    folders = folders_for(root, trainings, trusted, progress)
+    # Seed by seed, so that a study that is cut short has all of its rows.
+    planned = [
+        {"env": env, "encoder": name, "seed": seed, "folder": str(path / f"seed-{seed}")}
+        for seed in seeds
+        for (env, name), path in folders.items()
+    ]
+    jobs = {
+        Path(run["folder"]): Job(trainings[run["env"], run["encoder"]], run["seed"], evaluation)
+        for run in planned
+    }
+    outcomes = _outcomes(jobs, run_all, progress)
+    runs, failures = [], []
+    for run in planned:
+        if isinstance(outcome := outcomes[Path(run["folder"])], dict):
+            runs.append(run | outcome)
+        else:
+            failures.append(run | {"error": _in_words(outcome)})
+    if not runs:
+        path, job = next(iter(jobs.items()))
+        outcomes[path].add_note(f"No run finished. This is the error of {job}.")
+        raise outcomes[path]
+    settings = {"steps": steps_of, "seeds": seeds, **asdict(evaluation)}
+    settings |= describe({"encoders": encoders, "train": train, "options": options})
     return AgentComparison(runs, settings, failures)
 
 
-def _collect(
-    jobs: list[Job], root: Path, run_all: Callable[..., spread.Outcomes], progress: bool
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The finished runs and the failed ones, after running those that `root` lacks."""
-    folders = [job.folder_in(root) for job in jobs]
-    distinct = dict(zip(folders, jobs, strict=True))
-    found: dict[Path, Any] = {folder: job.kept(folder) for folder, job in distinct.items()}
-    missing = [distinct[folder] for folder, figures in found.items() if figures is None]
-    for job in missing:
-        job.folder_in(root).mkdir(parents=True, exist_ok=True)
-    done = len(found) - len(missing)
+def _outcomes(jobs: dict[Path, Job], run_all: spread.Runner, progress: bool) -> dict[Path, Any]:
+    """Each job's figures or error, after running those whose folder lacks them."""
+    found: dict[Path, Any] = {folder: job.kept(folder) for folder, job in jobs.items()}
+    if not (missing := {folder: job for folder, job in jobs.items() if found[folder] is None}):
+        return found
+    for folder in missing:
+        folder.mkdir(exist_ok=True)
+    counts = {"total": len(jobs), "initial": len(jobs) - len(missing)}
     with (
-        progress_bar(
-            total=len(found),
-            initial=done,
-            unit="run",
-            leave=True,
-            disable=not (progress and missing),
-        ) as bar,
-        contextlib.closing(run_all(missing, root)) as outcomes,
+        progress_bar(**counts, unit="run", leave=True, disable=not progress) as bar,
+        contextlib.closing(run_all(missing)) as outcomes,
     ):
-        for job, outcome in outcomes if missing else ():
-            folder = job.folder_in(root)
-            found[folder] = outcome
-            if not isinstance(outcome, dict):
-                (folder / _ERROR).write_text("".join(traceback.format_exception(outcome)), "utf-8")
-                if progress:
-                    bar.write(printable(f"{job} failed: {_in_words(outcome)}"), bar.fp)
+        for folder, outcome in outcomes:
+            found[folder], report = outcome, folder / "error.txt"
+            if isinstance(outcome, dict):
+                jobs[folder].keep(folder, outcome)
+                report.unlink(missing_ok=True)
             else:
-                job.keep(folder, outcome)
-                (folder / _ERROR).unlink(missing_ok=True)
+                report.write_text("".join(traceback.format_exception(outcome)), "utf-8")
+                if progress:
+                    bar.write(printable(f"{jobs[folder]} failed: {_in_words(outcome)}"), bar.fp)
             bar.update()
-    runs, failures = [], []
-    for job, folder in zip(jobs, folders, strict=True):
-        run = {"env": job.env_name, "encoder": job.encoder_name, "seed": job.seed}
-        run["folder"] = str(folder)
-        if not isinstance(found[folder], dict):
-            failures.append(run | {"error": _in_words(found[folder])})
-        else:
-            runs.append(run | found[folder])
-    if not runs:
-        found[folders[0]].add_note(f"No run finished. This is the error of {jobs[0]}.")
-        raise found[folders[0]]
-    return runs, failures
+    return found
 
 
-def _in_words(error: Exception) -> str:
+def _in_words(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
@@ -166,19 +148,17 @@ def _steps_by_env(steps: Any, envs: Mapping[str, Any]) -> dict[str, int]:
     return {name: whole_number("steps", each[name], 1) for name in envs}
 
 
-def _runner(ray: str | None, workers: int | None) -> Callable[[list[Job], Path], spread.Outcomes]:
-    if ray is not None:
-        if workers is not None:
-            raise ValueError("Ray decides how many run at a time. Leave workers out.")
-        address = check_address(ray)
-        return lambda jobs, root: spread.on_ray(jobs, root, address)
-    count = loky.cpu_count() if workers is None else whole_number("workers", workers, 1)
-    if workers == 1:
-        return spread.in_this_process
-    return lambda jobs, root: spread.on_cores(jobs, root, count)
-
-
-def _reference_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_options(train: Any, options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The options that the learner gets. What it cannot take is refused before any run."""
+    if train is not None:
+        try:
+            keywords = keywords_for(train, folder, steps=1, seed=0, **options)
+            inspect.signature(train).bind(None, None, **keywords)
+        except TypeError as error:
+            raise TypeError(
+                f"train must be a function of (env, encoder, *, steps, seed) and options: {error}."
+            ) from None
+        return options
     known = ("fields", "gif", *ENV_OPTIONS, *BATCH_OPTIONS)
     for name in options.keys() - known:
         hint = did_you_mean(name, [*known, *inspect.signature(compare_agents).parameters])
@@ -187,22 +167,3 @@ def _reference_options(options: Mapping[str, Any]) -> dict[str, Any]:
             f"{', '.join(known)}."
         )
     return {"fields": "fixed", "gif": False, **options}
-
-
-def _checked_spec(env: Any, options: Mapping[str, Any]) -> Any:
-    """What an id is registered as. A wrong one is refused now, and not hours into the study."""
-    if isinstance(env, str):
-        make_env(env, None, options.get("env_kwargs") or {}).close()
-        return gymnasium.registry.get(env)
-    if not callable(env):
-        raise TypeError(f"Each of envs must be an id, or a function that makes an env; got {env}.")
-    return None
-
-
-def _check_train(job: Job, root: Path) -> None:
-    try:
-        inspect.signature(job.train).bind(job.env, job.encoder, **job.keywords(root))
-    except TypeError as error:
-        raise TypeError(
-            f"train must be a function of (env, encoder, *, steps, seed) and any options: {error}."
-        ) from None

@@ -2,86 +2,131 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import itertools
+import multiprocessing
+import os
+import pickle
 import tempfile
-from collections.abc import Generator
+import threading
+from collections.abc import Callable, Generator
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import cloudpickle
+import gymnasium
 import loky
 
 from spikeenv._compare.agents.job import Job
+from spikeenv._core.arguments import whole_number
 from spikeenv._core.extras import optional
-from spikeenv._core.ray_connection import connect_ray
+from spikeenv._core.ray_connection import check_address, connect_ray
 
-Outcome: TypeAlias = dict[str, Any] | Exception
-Outcomes: TypeAlias = Generator[tuple[Job, Outcome], None, None]
+# For jobs by their folders, each folder with its figures or error, as they finish.
+Outcomes: TypeAlias = Generator[tuple[Path, dict[str, Any] | BaseException], None, None]
+Runner: TypeAlias = Callable[[dict[Path, Job]], Outcomes]
 Files: TypeAlias = dict[str, bytes]
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-_IDLE_SECONDS = 30  # after which a worker ends, as it should if this process was killed
 
 
-def in_this_process(jobs: list[Job], root: Path) -> Outcomes:
-    """One job after another."""
-    for job in jobs:
+def runner(ray: str | None, workers: int | None) -> Runner:
+    """The one that these arguments of `compare_agents` ask for."""
+    if ray is not None:
+        if workers is not None:
+            raise ValueError("Ray decides how many run at a time. Leave workers out.")
+        return partial(_on_ray, check_address(ray))
+    count = loky.cpu_count() if workers is None else whole_number("workers", workers, 1)
+    return _in_this_process if workers == 1 else partial(_on_cores, count)
+
+
+def _in_this_process(jobs: dict[Path, Job]) -> Outcomes:
+    for folder, job in jobs.items():
         try:
-            outcome: Outcome = job.run(job.folder_in(root))
+            yield folder, job.run(folder)
         except Exception as error:  # the other runs go on
-            outcome = error
-        yield job, outcome
+            yield folder, error
 
 
-def on_cores(jobs: list[Job], root: Path, workers: int) -> Outcomes:
+def _on_cores(workers: int, jobs: dict[Path, Job]) -> Outcomes:
     """Each worker is a pool of its own, since a process that dies takes its whole pool with it."""
-    waiting = collections.deque(jobs)
-    running: dict[Any, tuple[Job, Any]] = {}
-    idle = [_pool_of_one() for _ in range(min(workers, len(jobs)))]
+    lifeline, held_here = multiprocessing.Pipe(duplex=False)
+    start = lifeline, multiprocessing.get_start_method(allow_none=True), _pickled_specs()
+    new_pool = partial(
+        loky.ProcessPoolExecutor, 1, initializer=_start_worker, initargs=start, env=_ONE_THREAD
+    )
+    waiting, idle = collections.deque(jobs), [new_pool() for _ in range(min(workers, len(jobs)))]
+    running: dict[Any, tuple[Path, Any]] = {}
     try:
         while waiting or running:
             while waiting and idle:
-                job, pool = waiting.popleft(), idle.pop()
-                running[pool.submit(job.run, job.folder_in(root))] = job, pool
+                folder, pool = waiting.popleft(), idle.pop()
+                running[pool.submit(jobs[folder].run, folder)] = folder, pool
             for future in concurrent.futures.wait(running, return_when="FIRST_COMPLETED").done:
-                job, pool = running.pop(future)
-                error: Any = future.exception()
-                idle.append(_pool_of_one() if isinstance(error, loky.BrokenProcessPool) else pool)
-                yield job, error or future.result()
+                (folder, pool), error = running.pop(future), future.exception()
+                idle.append(new_pool() if isinstance(error, loky.BrokenProcessPool) else pool)
+                yield folder, error or future.result()
     finally:
         for pool in [*idle, *(pool for _, pool in running.values())]:
             pool.shutdown(kill_workers=True)
+        held_here.close()
 
 
-def _pool_of_one() -> Any:
-    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_ONE_THREAD)
+def _start_worker(lifeline: Any, start_method: str | None, specs: list[bytes]) -> None:
+    def end_with_the_parent() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            lifeline.recv()  # nothing is sent: the pipe closes, however the parent ends
+        os._exit(1)
+
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
+    # In place of loky's own, under which vector envs cannot share memory with their workers.
+    multiprocessing.set_start_method(start_method, force=True)
+    _register(specs)
 
 
-def on_ray(jobs: list[Job], root: Path, address: str) -> Outcomes:
+def _pickled_specs() -> list[bytes]:
+    """Every id that is known here, since an env function or a learner may make any of them."""
+    specs = []
+    for spec in gymnasium.registry.values():
+        with contextlib.suppress(Exception):  # one that cannot travel fails the runs that need it
+            specs.append(cloudpickle.dumps(spec))
+    return specs
+
+
+def _register(specs: list[bytes]) -> None:
+    for pickled in specs:
+        with contextlib.suppress(Exception):
+            spec = pickle.loads(pickled)
+            gymnasium.registry[spec.id] = spec
+
+
+def _on_ray(address: str, jobs: dict[Path, Job]) -> Outcomes:
     """A run's files travel with its task, so the cluster needs no shared disk."""
-    ray, waiting = optional("ray"), iter(jobs)
-    running: dict[Any, Job] = {}
+    ray, waiting, specs = optional("ray"), iter(jobs), _pickled_specs()
+    running: dict[Any, Path] = {}
     with connect_ray(address):
         task = ray.remote(max_retries=1)(_run_elsewhere)
         while True:
             # Few are handed out ahead, since a Ray that stays open would run them after Ctrl-C.
             cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
-            for job in itertools.islice(waiting, max(0, 2 * cpus - len(running))):
-                running[task.remote(job, _read(job.folder_in(root)))] = job
+            for folder in itertools.islice(waiting, max(0, 2 * cpus - len(running))):
+                running[task.remote(jobs[folder], _read(folder), specs)] = folder
             if not running:
                 return
             (ready,), _ = ray.wait(list(running))
-            job = running.pop(ready)
             try:
                 outcome, files = ray.get(ready)
             except ray.exceptions.RayError as error:
                 outcome, files = getattr(error, "cause", error), {}
                 if outcome is not error:
                     outcome.add_note(error.traceback_str)
-            _write(job.folder_in(root), files)
-            yield job, outcome
+            _write(folder := running.pop(ready), files)
+            yield folder, outcome
 
 
-def _run_elsewhere(job: Job, files: Files) -> tuple[dict[str, Any], Files]:
+def _run_elsewhere(job: Job, files: Files, specs: list[bytes]) -> tuple[dict[str, Any], Files]:
+    _register(specs)
     with tempfile.TemporaryDirectory() as name:
         _write(folder := Path(name), files)
         return job.run(folder), _read(folder)

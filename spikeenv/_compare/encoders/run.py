@@ -5,20 +5,19 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from spikeenv._compare.arguments import by_name, encoder_name, seed_list
+from spikeenv._compare.arguments import by_name, encoder_name, noise_levels, seed_list
 from spikeenv._compare.encoders.budget import Spending, budget_list
 from spikeenv._compare.encoders.measure import measure
-from spikeenv._compare.encoders.sample import Sample
-from spikeenv._compare.encoders.sources import Source, open_sources
-from spikeenv._compare.encoders.table import BudgetComparison, Comparison
+from spikeenv._compare.encoders.sample import Sample, Source
+from spikeenv._compare.encoders.sources import open_sources
+from spikeenv._compare.encoders.table import Comparison
 from spikeenv._compare.table_text import printable
-from spikeenv._core.arguments import flag, real_number, whole_number
+from spikeenv._core.arguments import flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
@@ -71,10 +70,10 @@ def compare(
         progress: Show a progress bar.
         options: With an id or a plain env, those of `GymEnvironment` that make frames, such as
             `preprocess`, `history_length`, `temporal` and `episode`. Arrays take the first three.
+            The default input is the one that a spiking encoder gets.
     """
     steps, seeds = whole_number("steps", steps, 1), seed_list(seeds)
-    drop = real_number("drop", drop, minimum=0, maximum=1)
-    jitter, progress = real_number("jitter", jitter, minimum=0), flag("progress", progress)
+    (drop, jitter), progress = noise_levels(drop, jitter), flag("progress", progress)
     budgets, policy = [] if budget is None else budget_list(budget), checked_policy(policy)
     encoders = default_encoders(DEFAULT_TIME) if encoders is None else encoders
     candidates, runs = by_name("encoders", encoders, encoder_name), []
@@ -107,7 +106,7 @@ def compare(
         "encoders": {name: describe(encoder) for name, encoder in candidates.items()},
         "notes": _notes(sources, sample),
     }
-    return (BudgetComparison if budgets else Comparison)(runs, settings)
+    return Comparison(runs, settings)
 
 
 def _entries(
@@ -132,23 +131,25 @@ def _notes(sources: Mapping[str, Source], last: Sample) -> dict[str, list[str]]:
         for name, source in sources.items()
         if source.hides_signal
     ]
-    size = f"The probe had {last.labelled.sum():,} labelled frames on the last seed."
-    probed = [f"{size} Its R² depends on that number."] if last.labels else []
-    return {"r2_input": hidden, "r2": probed}
+    size = "The probe had {:,} labelled frames on the last seed. Its R² depends on that number."
+    return {"r2_input": hidden, "r2": [size.format(last.labelled.sum())] if last.labels else []}
 
 
 def _fit_to_probe(sample: Sample, asked: bool) -> Sample:
     """`sample`, without its labels if they are too few to probe and nobody asked for them."""
-    if not sample.labels or sample.labelled_episodes >= FEWEST_EPISODES:
+    if (
+        not sample.labels
+        or (count := len(set(sample.episode_ids[sample.labelled]))) >= FEWEST_EPISODES
+    ):
         return sample
     reason = (
         f"The probe needs labels in {FEWEST_EPISODES} or more episodes, but these frames have them "
-        f"in {sample.labelled_episodes}. Give more steps or more episodes"
+        f"in {count}. Give more steps or more episodes"
     )
     if asked:
         raise ValueError(f"{reason}.")
     warnings.warn(f"{reason}; the probe is left out.", stacklevel=3)
-    return replace(sample, labels={})
+    return sample._replace(labels={})
 
 
 def default_encoders(time: float) -> dict[str, Encoder]:

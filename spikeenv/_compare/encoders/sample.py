@@ -1,22 +1,17 @@
 """What all encoders are measured on."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.limits import check_size
 from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._frames.parts import keeps_places
 from spikeenv._measure.fidelity import lines_up
-
-
-def signal_shape(env: SpikingEnv) -> tuple[int, ...] | None:
-    """The shape of what enters the env's temporal stage, if its frames keep that in place."""
-    observed = frames_of(env)
-    stage, shape = observed.given_temporal, observed.pipeline.space.shape
-    in_place = stage is not None and keeps_places(stage) and lines_up(env.frame_space.shape, shape)
-    return shape if in_place else None
+from spikeenv._spikes.layouts import as_numbers
 
 
 class Changes(NamedTuple):
@@ -34,23 +29,60 @@ class Changes(NamedTuple):
         return Changes(*(values[start : start + count] for values in self))
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """Frames `(N, ...)`, with each one's episode, whether it begins that, and labels `(N,)`."""
 
     frames: Array
     first: Array
     episode_ids: Array
     labels: dict[str, Array]
-    changes: Changes | None = None
+    changes: Changes | None
 
     @property
     def labelled(self) -> Array:
-        """Whether each frame has labels, all of them known."""
-        known = [~np.isnan(values) for values in self.labels.values()]
-        return np.all(known, 0) if known else np.zeros(len(self.frames), bool)
+        """Whether each frame has all of the labels, of which there must be some."""
+        return ~np.isnan(list(self.labels.values())).any(0)
 
-    @property
-    def labelled_episodes(self) -> int:
-        """The number of episodes with a labelled frame."""
-        return len(np.unique(self.episode_ids[self.labelled]))
+
+class Source(NamedTuple):
+    """The frames of one pipeline.
+
+    Attributes:
+        bounds: The range that they lie in.
+        hides_signal: Whether they come from a temporal stage whose input cannot be set beside them.
+        sample: From a number of frames and a seed to that seed's sample.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    bounds: tuple[float, float]
+    hides_signal: bool
+    sample: Callable[[int, int], Sample]
+
+
+def signal_shape(env: SpikingEnv) -> tuple[int, ...] | None:
+    """The shape of what enters the env's temporal stage, if its frames keep that in place."""
+    observed = frames_of(env)
+    stage, shape = observed.given_temporal, observed.pipeline.space.shape
+    in_place = stage is not None and keeps_places(stage) and lines_up(env.frame_space.shape, shape)
+    return shape if in_place else None
+
+
+def named_columns(labels: Any, count: int) -> dict[str, Array]:
+    """Labels `(N,)`, `(N, K)` or a dict of those, as named float columns `(N,)`."""
+    columns = {}
+    for name, values in labels.items() if isinstance(labels, Mapping) else [("label", labels)]:
+        array = as_numbers("labels", values).astype(np.float64)
+        if array.shape[:1] != (count,) or not array.size:
+            raise ValueError(
+                f"labels must have a row for each of the {count} frames, got shape {array.shape}."
+            )
+        for place, column in enumerate(array.reshape(count, -1).T):
+            columns[f"{name}_{place}" if array.size > count else str(name)] = column
+    return columns
+
+
+def room_for(count: int, shape: tuple[int, ...]) -> Array:
+    """An empty array for `count` frames, if that is within the size limit."""
+    check_size("The compared frames", {"frames (steps)": count, "values": math.prod(shape)}, 4)
+    return np.empty((count, *shape), np.float32)

@@ -1,0 +1,183 @@
+"""Which folder keeps the runs of an env and an encoder, and whether those in it may be used again.
+
+Plain data can be compared with what was stored. Code cannot, nor what it reads or holds. So a
+training that involves the user's own code gets a new folder at each call, unless the user vouches
+for the last one.
+"""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from spikeenv._compare.arguments import encoder_name
+from spikeenv._core.describe import describe
+from spikeenv._core.spaces import is_built_in
+from spikeenv._wrappers.ids import make_env
+from spikeenv._wrappers.stack import tuned_for
+
+_SETUP = "setup.json"
+_DEEPEST = 8
+_RUN_ANEW = (
+    "Kept runs that involve your own code are trained anew, since it may have changed. If it has "
+    "not, give assume_unchanged=True, or --assume-unchanged, to use the newest of them."
+)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What decides an agent, but for the seed. A `train` of None is the reference agent."""
+
+    env_name: str
+    env: Any
+    encoder_name: str
+    encoder: Any
+    steps: int
+    train: Callable[..., Any] | None
+    options: Mapping[str, Any]
+
+    @cached_property  # training may change the objects
+    def stored(self) -> dict[str, Any]:
+        """As `result.json` has it."""
+        return {
+            k: _identity(vars(self)[k]) for k in ("env", "encoder", "steps", "train", "options")
+        }
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """Those of the env and the encoder: the user's own, but for an id or a built-in class."""
+        env = self.env if isinstance(self.env, str) else self.env_name
+        return env, encoder_name(self.encoder, []) if is_built_in(
+            self.encoder
+        ) else self.encoder_name
+
+    @property
+    def stem(self) -> str:
+        """The name of its first folder. Later ones add a number."""
+        digest = hashlib.sha256(json.dumps(self.stored, sort_keys=True).encode()).hexdigest()
+        words = [re.sub(r"[^A-Za-z0-9]+", "-", name)[:100] for name in self.names]
+        return "_".join([*words, digest[:10]])
+
+
+def folders_for(
+    root: Path, trainings: Mapping[Any, Training], trusted: bool, progress: bool
+) -> dict[Any, Path]:
+    """Each training's folder. If `trusted`, the user's code is as it was at the last call."""
+    # All envs are made first, so that a wrong id is refused before anything is written.
+    resolved = {key: _resolved(training) for key, training in trainings.items()}
+    folders, passed_over = {}, False
+    for key, training in trainings.items():
+        (spec, default), stem = resolved[key], training.stem
+        registered = spec and [spec.entry_point, spec.kwargs, spec.max_episode_steps]
+        setup = {"names": training.names, "registered_as": registered, "default_input": default}
+        text = json.dumps(describe(setup), indent=2, sort_keys=True) + "\n"
+        numbered = _numbered(root, stem)
+        own = [folder for folder in numbered.values() if _setup_of(folder) == text]
+        is_shared = any(t.stem == stem and t.names != training.names for t in trainings.values())
+        if not own and not is_shared and default in (None, "auto"):
+            own = _without_setup(root, training)
+        arguments = [spec or training.env, training.encoder, training.train, training.options]
+        if own and (trusted or _is_data(arguments)):
+            folders[key] = own[-1]
+            continue
+        passed_over |= bool(own)
+        folders[key] = folder = root / (f"{stem}_{max(numbered) + 1}" if numbered else stem)
+        folder.mkdir(parents=True)
+        (folder / _SETUP).write_text(text)
+    if passed_over and progress:
+        print(_RUN_ANEW, file=sys.stderr)
+    return folders
+
+
+def _numbered(root: Path, stem: str) -> dict[int, Path]:
+    """The folders of a stem, the oldest first."""
+    names = (re.fullmatch(rf"{stem}(?:_(\d+))?", path.name) for path in root.glob(f"{stem}*"))
+    return dict(sorted((int(name[1] or 1), root / name[0]) for name in names if name))
+
+
+def _setup_of(folder: Path) -> str | None:
+    return (folder / _SETUP).read_text() if (folder / _SETUP).exists() else None
+
+
+def _without_setup(root: Path, training: Training) -> list[Path]:
+    """Its folders from releases that stored no setup, and in which an env's default was "auto"."""
+    stems = [training.stem]
+    if training.train is not None and training.stored["options"].get("preprocess") == "auto":
+        rest = {name: value for name, value in training.options.items() if name != "preprocess"}
+        stems.insert(0, replace(training, options=rest).stem)
+    return [root / s for s in stems if (root / s).is_dir() and _setup_of(root / s) is None]
+
+
+def _resolved(training: Training) -> tuple[EnvSpec | None, Any]:
+    """What the env's id stands for, and the default input, if the learner is left with that."""
+    source, options = training.env, training.options
+    if not ((is_id := isinstance(source, str)) or callable(source)):
+        raise TypeError(f"envs takes an id, or a function that makes an env; got {source}.")
+    made: Any = make_env(source, None, options.get("env_kwargs") or {}) if is_id else source()
+    if not isinstance(made, gymnasium.Env):
+        raise TypeError(f"{training.env_name} must make one gymnasium.Env, but it gave {made!r}.")
+    with contextlib.closing(made) as env:
+        spec = gymnasium.registry.get(env.spec.id, env.spec) if is_id and env.spec else None
+        is_default = training.train is not None and "preprocess" not in options
+        return spec, tuned_for(env) if is_default else None
+
+
+def _is_data(thing: Any) -> bool:
+    """Whether `describe` says all of `thing`, or it is the id of an installed package's env."""
+    if isinstance(thing, EnvSpec):
+        maker: Any = thing.entry_point
+        module = inspect.getmodule(load_env_creator(maker) if isinstance(maker, str) else maker)
+        places = Path(getattr(module, "__file__", None) or "").parts
+        is_installed = "site-packages" in places or "dist-packages" in places
+        return is_installed and not thing.additional_wrappers and _is_data(thing.kwargs)
+    if is_built_in(thing) and is_dataclass(thing):
+        return _is_data([getattr(thing, field.name) for field in fields(thing) if field.init])
+    if type(thing) in (dict, list, tuple):
+        return all(map(_is_data, thing.values() if isinstance(thing, dict) else thing))
+    return thing is None or isinstance(thing, int | float | str | np.ndarray | np.generic)
+
+
+def _identity(thing: Any, depth: int = _DEEPEST, in_callable: bool = False) -> Any:
+    """`thing` as the plain data that names a stored folder. It is blind to code and containers."""
+    deeper = partial(_identity, depth=depth - 1, in_callable=in_callable or callable(thing))
+    if isinstance(thing, os.PathLike):
+        return os.fspath(thing)
+    if not depth or is_built_in(thing) or inspect.isclass(thing) or inspect.ismodule(thing):
+        return describe(thing)
+    if isinstance(thing, Mapping):
+        return {str(key): deeper(value) for key, value in thing.items()}
+    if isinstance(thing, list | tuple):
+        return [deeper(item) for item in thing]
+    if isinstance(thing, partial):
+        return deeper([thing.func, thing.args, thing.keywords])
+    if inspect.ismethod(thing):
+        return deeper([thing.__func__, thing.__self__])
+    held = _captured(thing) if inspect.isfunction(thing) else getattr(thing, "__dict__", {})
+    if in_callable or callable(thing):
+        held = {name: value for name, value in held.items() if not _is_container(value)}
+    return {"is": describe(thing), "holds": deeper(held)} if held else describe(thing)
+
+
+def _captured(function: Any) -> dict[str, Any]:
+    parameters, code = inspect.signature(function).parameters.values(), function.__code__
+    held = {p.name: p.default for p in parameters if p.default is not p.empty}
+    held |= inspect.getclosurevars(function).nonlocals
+    if function.__name__ == "<lambda>":  # its name says nothing
+        held["<words>"] = code.co_names, code.co_consts
+    return held
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, list | dict | set) or bool(getattr(value, "ndim", 0))
