@@ -1,6 +1,7 @@
 """The files that the commands that compare write of their table."""
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,9 @@ def checked_paths(arguments: argparse.Namespace, kind: type[Table]) -> dict[str,
             check_picture(path, kind._command)
         else:
             check_output(path, kind._command, begins=kind._beginnings[flag])
-    files = [path.resolve() for path in paths.values() if not path.is_char_device()]
-    if len(set(files)) < len(files):
-        raise ValueError("Two of --csv, --json and --plot name one file. Give each its own.")
+    for (flag, path), (other_flag, other) in itertools.combinations(paths.items(), 2):
+        if path.resolve() == other.resolve() and not path.is_char_device():
+            raise ValueError(f"--{flag} and --{other_flag} both name {path}. Give each its own.")
     return paths
 
 

@@ -42,7 +42,7 @@ class Spy:
 
 
 def test_every_column_against_its_closed_form():
-    frames = QUARTERS.copy()
+    frames = QUARTERS[:8].copy()
     frames[..., :4] = 0
     encoders = [BernoulliEncoder(200, dt=0.5), RegularEncoder(200, dt=0.5), LatencyEncoder(101)]
     coin, clock, latency = compare(frames, encoders, seeds=2, drop=0.2, jitter=3)

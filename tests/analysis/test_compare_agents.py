@@ -23,9 +23,12 @@ import spikeenv
 from spikeenv import compare_agents
 from spikeenv import encoders as e
 from spikeenv._cli import main
+from spikeenv._compare.agents.evaluation import Evaluation
 from spikeenv.training import train
 
 REGULAR, LATENCY = e.RegularEncoder(4), e.LatencyEncoder(4)
+RELEASED = Path(__file__).with_name("agents_v1")
+STORED = json.loads(next(RELEASED.rglob("result.json")).read_text())
 
 
 class Copy(gymnasium.Env):
@@ -276,6 +279,16 @@ def test_runs_of_the_old_default_input_are_not_mixed_with_new_ones(tmp_path):
     assert calls == ["LunarLander-v3"]
 
 
+def test_nor_are_the_reference_agents_on_a_still_atari_frame(tmp_path, trainings, monkeypatch):
+    monkeypatch.setattr(Evaluation, "of", lambda *arguments: STORED["figures"])
+    usual = {"envs": "ALE/Pong-v5", "seeds": 1, "train": None}
+    quick(tmp_path, REGULAR, **usual)
+    next(tmp_path.rglob("setup.json")).unlink()
+    assert quick(tmp_path, REGULAR, preprocess="auto", **usual).runs[0]["folder"] == str(*trainings)
+    quick(tmp_path, REGULAR, **usual)
+    assert len(set(trainings)) == 2
+
+
 def test_workers_know_every_id_and_can_start_workers_of_their_own(tmp_path, monkeypatch):
     def learner(env, encoder, *, steps, seed):
         spikeenv.BatchedEnvironment(env, 2, encoder, parallel=1).close()
@@ -316,6 +329,7 @@ def test_workers_end_with_the_process_that_started_them(tmp_path):
     [
         ({"envs": "CartPol-v1"}, "Did you mean 'CartPole-v1'"),
         ({"envs": Copy()}, "a function that makes an env"),
+        ({"envs": lambda: gymnasium.wrappers.NormalizeObservation(Copy())}, "statistics anew"),
         ({"encoders": []}, "encoders is empty"),
         ({"encoders": e.RegularEncoder}, "must be an instance"),
         ({"encoders": "poisson"}, "must be an Encoder"),
@@ -334,13 +348,14 @@ def test_bad_arguments_are_refused_before_any_run(arguments, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.filterwarnings("ignore:.*out of date")
 def test_the_command_prints_and_writes(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = (
-        "compare-agents CartPole-v1 Pendulum-v1 --encoders poisson --steps 1 --seeds 1 --games 2"
+        "compare-agents CartPole-v1 CartPole-v0 --encoders poisson --steps 1 --seeds 1 --games 2"
     )
     assert main(f"{words} --workers 1 --json t.json --plot t.png".split()) == 0
-    assert "Pendulum-v1 after 1 steps" in capsys.readouterr().out
+    assert "CartPole-v0 after 1 steps" in capsys.readouterr().out
     data = json.loads((tmp_path / "t.json").read_text())
     assert [row["input_spikes"] > 10 for row in data["rows"]] == [True, True]
     assert Image.open("t.png").size == (960, 300)
@@ -348,11 +363,11 @@ def test_the_command_prints_and_writes(capsys, tmp_path, monkeypatch):
 
 
 def test_a_run_kept_in_format_1_is_found_and_not_repeated(tmp_path, monkeypatch):
-    folder = shutil.copytree(Path(__file__).with_name("agents_v1"), tmp_path / "runs")
+    folder = shutil.copytree(RELEASED, tmp_path / "runs")
     monkeypatch.setattr("spikeenv._compare.agents.job.train", None)
     arguments = {"steps": 60_000, "seeds": 1, "jitter": 1, "workers": 1}
     (row,) = compare_agents("CartPole-v1", e.RegularEncoder(8), folder=folder, **arguments)
-    stored = json.loads(next(folder.rglob("result.json")).read_text())["figures"]
+    stored = STORED["figures"]
     assert all(row[column] == stored[column] for column in stored.keys() - {"curve"})
 
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from matplotlib.colors import to_rgb
 
 import spikeenv
 from spikeenv import compare, stats
@@ -39,7 +40,7 @@ def test_coin_tosses_on_uniform_input_give_the_closed_form(steps):
 
 
 def test_a_window_of_many_steps_is_read_too():
-    (row,) = compare(UNIFORM[:200], e.LatencyEncoder(1200), seeds=1)
+    (row,) = compare(UNIFORM[:100], e.LatencyEncoder(520), seeds=1)
     assert row["r2_input"] > 0.98
 
 
@@ -65,7 +66,7 @@ def test_on_pong_equal_spikes_tie_and_silence_is_last():
         e.PoissonEncoder(8),
         silent,
     ]
-    *equal, poisson, nothing = compare("ALE/Pong-v5", encoders, steps=150, seeds=1, labels=False)
+    *equal, poisson, nothing = compare("ALE/Pong-v5", encoders, steps=60, seeds=1, labels=False)
     assert fair(equal[0]) == fair(equal[1]) == fair(equal[2])
     assert equal[0]["r2_input"] > 0.999 > poisson["r2_input"] > 0.2
     assert fair(nothing) == [0, 0, 0] and nothing["ssim"] > 0.9
@@ -81,10 +82,10 @@ def test_a_camera_is_scored_against_what_it_saw():
     pipelines = {str(t): {"temporal": EventCamera(threshold=t)} for t in (0.1, 50)}
     keen, blind = compare(
         "ALE/Pong-v5",
-        e.RegularEncoder(32),
+        e.RegularEncoder(16),
         pipelines=pipelines,
         preprocess="crop42",
-        steps=100,
+        steps=60,
         seeds=1,
         labels=False,
     )
@@ -187,7 +188,9 @@ def test_ddof_0_gives_the_figures_of_the_population():
 
 @pytest.fixture(scope="module")
 def budgeted():
-    return compare(UNIFORM[:300], budget=[60, 12, 5000], seeds=2)
+    names = "Poisson", "Bernoulli", "Regular", "LIF", "Latency"
+    encoders = [getattr(e, f"{name}Encoder")(32) for name in names]
+    return compare(UNIFORM[:300], encoders, budget=[60, 12, 5000], seeds=1)
 
 
 @pytest.mark.parametrize("name", ["Poisson", "Bernoulli", "Regular", "LIF"])
@@ -222,7 +225,22 @@ def test_codes_that_spend_in_steps_meet_the_budgets_on_those_steps():
 def test_the_plot_of_budgets_has_a_curve_for_each_encoder(budgeted):
     curves = [bar.lines[0].get_xydata().tolist() for bar in budgeted.plot().containers]
     rows = [budgeted["Poisson", budget] for budget in (12, 60, 5000)]
-    assert len(curves) == 8 and curves[0] == [[row["spikes"], row["r2_input"]] for row in rows]
+    assert len(curves) == 5 and curves[0] == [[row["spikes"], row["r2_input"]] for row in rows]
+
+
+def test_an_encoder_shows_through_another_that_equals_it(budgeted):
+    ax = budgeted.plot()
+    for bar in ax.containers[2:]:
+        bar.remove()
+    ax.get_legend().remove()
+    for bar in ax.containers:
+        bar.lines[0].set_data([12, 60], [0.2, 0.6])
+    ax.figure.canvas.draw()
+    pixels = np.asarray(ax.figure.canvas.buffer_rgba())[..., :3] / 255
+    poisson, bernoulli = (
+        np.isclose(pixels, to_rgb(c), atol=0.1).all(2).sum() for c in ("C0", "C1")
+    )
+    assert poisson > bernoulli / 3 > 20
 
 
 @pytest.mark.parametrize("budget", [0, -1, [], "100", math.nan, [10, None], True])

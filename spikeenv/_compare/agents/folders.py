@@ -27,10 +27,16 @@ from spikeenv._core.describe import describe
 from spikeenv._core.spaces import is_built_in
 from spikeenv._wrappers.ids import make_env
 from spikeenv._wrappers.stack import tuned_for
+from spikeenv.training._frames import atari_input
+from spikeenv.training._task import refuse_moving_statistics
 
 _SETUP = "setup.json"
 _DEEPEST = 8
-_RUN_ANEW = (
+_OLD_DEFAULT = (
+    "Kept runs that had an earlier default input are left as they are. To use those, give "
+    "preprocess='auto', or --preprocess auto."
+)
+_OWN_CODE = (
     "Kept runs that involve your own code are trained anew, since it may have changed. If it has "
     "not, give assume_unchanged=True, or --assume-unchanged, to use the newest of them."
 )
@@ -76,28 +82,30 @@ def folders_for(
 ) -> dict[Any, Path]:
     """Each training's folder. If `trusted`, the user's code is as it was at the last call."""
     # All envs are made first, so that a wrong id is refused before anything is written.
-    resolved = {key: _resolved(training) for key, training in trainings.items()}
-    folders, passed_over = {}, False
+    setups = {key: _setup(training) for key, training in trainings.items()}
+    folders, notes = {}, set()
     for key, training in trainings.items():
-        (spec, default), stem = resolved[key], training.stem
+        (spec, table_input, stems), stem = setups[key], training.stem
         registered = spec and [spec.entry_point, spec.kwargs, spec.max_episode_steps]
-        setup = {"names": training.names, "registered_as": registered, "default_input": default}
+        setup = {"names": training.names, "registered_as": registered, "input": table_input}
         text = json.dumps(describe(setup), indent=2, sort_keys=True) + "\n"
         numbered = _numbered(root, stem)
-        own = [folder for folder in numbered.values() if _setup_of(folder) == text]
-        is_shared = any(t.stem == stem and t.names != training.names for t in trainings.values())
-        if not own and not is_shared and default in (None, "auto"):
-            own = _without_setup(root, training)
+        own = [folder for folder in numbered.values() if _mark(folder) == text]
+        unmarked = [root / s for s in stems if (root / s).is_dir() and not _mark(root / s)]
+        if unmarked and table_input:
+            notes.add(_OLD_DEFAULT)
+        elif all(t.names == training.names for t in trainings.values() if t.stem == stem):
+            own = own or unmarked  # unless two trainings shared it
         arguments = [spec or training.env, training.encoder, training.train, training.options]
         if own and (trusted or _is_data(arguments)):
             folders[key] = own[-1]
             continue
-        passed_over |= bool(own)
+        notes |= {_OWN_CODE} if own else set()
         folders[key] = folder = root / (f"{stem}_{max(numbered) + 1}" if numbered else stem)
         folder.mkdir(parents=True)
         (folder / _SETUP).write_text(text)
-    if passed_over and progress:
-        print(_RUN_ANEW, file=sys.stderr)
+    for note in sorted(notes) if progress else ():
+        print(note, file=sys.stderr)
     return folders
 
 
@@ -107,21 +115,17 @@ def _numbered(root: Path, stem: str) -> dict[int, Path]:
     return dict(sorted((int(name[1] or 1), root / name[0]) for name in names if name))
 
 
-def _setup_of(folder: Path) -> str | None:
-    return (folder / _SETUP).read_text() if (folder / _SETUP).exists() else None
+def _mark(folder: Path) -> str:
+    """The folder's setup, or "" if it is from a release that stored none."""
+    return (folder / _SETUP).read_text() if (folder / _SETUP).exists() else ""
 
 
-def _without_setup(root: Path, training: Training) -> list[Path]:
-    """Its folders from releases that stored no setup, and in which an env's default was "auto"."""
-    stems = [training.stem]
-    if training.train is not None and training.stored["options"].get("preprocess") == "auto":
-        rest = {name: value for name, value in training.options.items() if name != "preprocess"}
-        stems.insert(0, replace(training, options=rest).stem)
-    return [root / s for s in stems if (root / s).is_dir() and _setup_of(root / s) is None]
+def _setup(training: Training) -> tuple[EnvSpec | None, dict[str, Any], list[str]]:
+    """What the training's arguments leave unsaid.
 
-
-def _resolved(training: Training) -> tuple[EnvSpec | None, Any]:
-    """What the env's id stands for, and the default input, if the learner is left with that."""
+    That is what its id stands for; the options that "tuned" or a default fills in, unless they are
+    "auto"; and the stems that it had when "auto" was the default.
+    """
     source, options = training.env, training.options
     if not ((is_id := isinstance(source, str)) or callable(source)):
         raise TypeError(f"envs takes an id, or a function that makes an env; got {source}.")
@@ -129,9 +133,19 @@ def _resolved(training: Training) -> tuple[EnvSpec | None, Any]:
     if not isinstance(made, gymnasium.Env):
         raise TypeError(f"{training.env_name} must make one gymnasium.Env, but it gave {made!r}.")
     with contextlib.closing(made) as env:
+        refuse_moving_statistics(env)
         spec = gymnasium.registry.get(env.spec.id, env.spec) if is_id and env.spec else None
-        is_default = training.train is not None and "preprocess" not in options
-        return spec, tuned_for(env) if is_default else None
+        tuned = {"preprocess": tuned_for(env)}
+        default = atari_input(env) if training.train is None else tuned
+    stems, said = [training.stem], training.stored["options"].get("preprocess")
+    if default and said == "auto":
+        rest = {name: value for name, value in options.items() if name != "preprocess"}
+        stems.insert(0, replace(training, options=rest).stem)
+    if "preprocess" in options:
+        default = tuned if '"tuned"' in json.dumps(said) else {}
+    elif options.keys() & {"temporal", "history_length"}:
+        default.pop("temporal", None)
+    return spec, {name: value for name, value in default.items() if value != "auto"}, stems
 
 
 def _is_data(thing: Any) -> bool:

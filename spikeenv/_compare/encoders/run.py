@@ -24,7 +24,7 @@ from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._measure.probe import FEWEST_EPISODES
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder
-from spikeenv.encoders._callable import as_encoder, with_dt_in_ms
+from spikeenv.encoders._callable import as_encoder
 
 DEFAULT_TIME, DEFAULT_STEPS = 32, 1200
 
@@ -160,9 +160,7 @@ def default_encoders(time: float) -> dict[str, Encoder]:
 
 def _ready(candidates: Mapping[str, Any], pipeline: str, source: Source) -> dict[str, Encoder]:
     """The candidates as encoders, refused now if they could not take the source's frames."""
-    encoders = {
-        name: with_dt_in_ms(as_encoder(given, source.shape)) for name, given in candidates.items()
-    }
+    encoders = {name: as_encoder(given, source.shape) for name, given in candidates.items()}
     low, high = source.bounds
     for name, encoder in encoders.items():
         if not encoder.any_range and (low < 0 or high > 1):
