@@ -55,6 +55,16 @@ def false_wins(random, shape, failing, count=TABLES):
     return np.mean([names_a_winner(*scores(random, (2, *shape), failing)) for _ in range(count)])
 
 
+def false_wins_beside_a_leader(random, seeds, count=TABLES):
+    """The same among four equal encoders, in a table with a fifth that is far ahead."""
+    found = 0
+    for _ in range(count):
+        values, areas = random.normal([[0]] * 4 + [[10]], size=(2, 5, seeds))
+        text = str(table_of({"env": dict(zip("ABCDE", values, strict=True))}, areas))
+        found += any(f"{name} beats " in text for name in "ABCD")
+    return found / count
+
+
 def true_wins(random, seeds, count=TABLES):
     """The share of tables of two encoders, 2 sd apart, that name a winner."""
     return np.mean(
@@ -71,6 +81,9 @@ def main():
             random, (1, 5, n), 0
         ),
         "The same, a third of the runs fail": lambda n: false_wins(random, (1, 5, n), 1 / 3),
+        "A winner among four equal encoders, beside a far better one": lambda n: (
+            false_wins_beside_a_leader(random, n)
+        ),
         "A winner between two encoders that are 2 sd apart": lambda n: true_wins(random, n),
     }
     lines = [[name, *(f"{figure(n):.1%}" for n in counts)] for name, figure in figures.items()]

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from tools import interval_coverage as simulation
 
@@ -65,6 +66,14 @@ def test_intervals_cover_normal_scores_as_stated(seeds):
 
 def test_equal_encoders_seldom_win_even_where_runs_fail():
     assert simulation.false_wins(np.random.default_rng(0), (1, 5, 3), 1 / 3, count=100) <= 0.1
+
+
+def test_a_far_leader_does_not_make_winners_of_the_others():
+    a, b = [0, 1, 2, 3, 4], [2.5, 3.5, 4.5, 5.5, 6.5]
+    assert 0.05 / 3 < scipy.stats.ttest_ind(a, b, equal_var=False).pvalue < 0.05
+    table = table_of(a=a, b=b, far=[100, 101, 102, 103, 104])
+    assert table.told_apart("far", "b") and not table.told_apart("a", "b")
+    assert table_of(a=a, b=np.add(b, 0.6)).told_apart("a", "b")
 
 
 def test_a_real_gap_is_found():

@@ -1,5 +1,6 @@
 """What a few seeds show. `tools/interval_coverage.py` simulates how often each answer is right."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,30 +24,35 @@ def mean_and_interval(values: Sequence[float]) -> tuple[float, float, float]:
 def wins(groups: Sequence[Array], tests: int) -> Array:
     """Whether, by each of C columns, one of G `groups` `(C, seeds)` beats another: `(C, G, G)`.
 
-    A pair's Welch t must exceed the largest of any pair and column in nearly all shuffles of the
-    runs among the groups (Westfall and Young 1993). Tables of t would not do: three runs that all
-    fail by chance look like a sure loss. The risk of a false win is shared among `tests` calls.
+    A pair's Welch t must pass two tests, which share their risk with the other of `tests` calls.
+    It must exceed the largest t of any pair and column in nearly all shuffles of the runs among the
+    groups (Westfall and Young 1993). That holds for equal groups whatever their scores are like,
+    even where three runs all fail by chance. And it must pass Welch's own test, with Bonferroni's
+    correction for the pairs, since one group far from the others makes the shuffles lenient.
     """
     shuffled = scipy.stats.permutation_test(
         groups,
-        lambda *samples, axis: _welch(samples).max((-2, -1)),
+        lambda *samples, axis: _welch(samples)[0].max((-2, -1)),
         vectorized=True,
         n_resamples=_SHUFFLES * tests,
         axis=-1,
         rng=0,
     )
-    largest = shuffled.null_distribution.max(1)
-    bar = np.quantile(largest, 1 - _FALSE_WINS / tests, method="inverted_cdf")
-    beats: Array = _welch(groups) > bar * (1 + 1e-9)  # a tie is no win, however it was rounded
+    risk, (t, freedom) = _FALSE_WINS / tests, _welch(groups)
+    bar = np.quantile(shuffled.null_distribution.max(1), 1 - risk, method="inverted_cdf")
+    is_rare = t > bar * (1 + 1e-9)  # a tie is no win, however it was rounded
+    beats: Array = is_rare & (2 * scipy.stats.t.sf(t, freedom) < risk / math.comb(len(groups), 2))
     return beats
 
 
-def _welch(samples: Sequence[Array]) -> Array:
-    """The t of each pair of G samples `(..., seeds)`, as `(..., G, G)`."""
+def _welch(samples: Sequence[Array]) -> tuple[Array, Array]:
+    """The t and its degrees of freedom, `(..., G, G)`, of each pair of G samples `(..., seeds)`."""
+    counts = np.array([sample.shape[-1] for sample in samples])
     means = np.stack([sample.mean(-1) for sample in samples], -1)
-    variances = np.stack([sample.var(-1, ddof=1) / sample.shape[-1] for sample in samples], -1)
+    variances = np.stack([sample.var(-1, ddof=1) for sample in samples], -1) / counts
     # The floor keeps rounding errors from telling apart runs that all score the same.
-    variances += (1e-9 * means) ** 2 + 1e-300
-    gaps = means[..., None] - means[..., None, :]
-    t: Array = gaps / np.sqrt(variances[..., None] + variances[..., None, :])
-    return t
+    variances += (1e-9 * means) ** 2 + 1e-100
+    both, doubts = (
+        v[..., None] + v[..., None, :] for v in (variances, variances**2 / (counts - 1))
+    )
+    return (means[..., None] - means[..., None, :]) / np.sqrt(both), both**2 / doubts
