@@ -125,3 +125,38 @@ def set_random_states(space: Space[Any], states: list[Any]) -> None:
     """Go back to `random_states`."""
     for generator, state in zip(_generators(space), states, strict=True):
         generator.bit_generator.state = state
+
+
+def part_keys(keys: Any, place: int) -> Any:
+    """The keys of the part at `place`, so that no two parts draw the same random numbers."""
+    return keys ^ (place * 0x1E3779B97F4A7C15 % 2**63) if place else keys
+
+
+def by_part(option: str, choice: Any, paths: Sequence[Path], above: Path = ()) -> dict[Path, Any]:
+    """The value of `choice` for each of the `paths` that it covers. A dict gives each its own."""
+    if not isinstance(choice, Mapping):
+        return dict.fromkeys(paths, choice)
+    depth, found = len(above), {}
+    known = list(dict.fromkeys(path[depth] for path in paths if len(path) > depth))
+    for key, own in choice.items():
+        # JSON and YAML write a Tuple's indices as text.
+        inside = [p for p in paths if len(p) > depth and key in (p[depth], str(p[depth]))]
+        if not inside:
+            raise ValueError(
+                f"{option} names the part {key!r}, but the frames of {part_name(above)} have "
+                + (f"the parts {known}." if known else "no separate parts. For a Dict or Tuple, ")
+                + ("" if known else "give each its own stages: preprocess={'image': ..., ...}.")
+            )
+        found |= by_part(option, own, inside, inside[0][: depth + 1])
+    return found
+
+
+def encoders_by_part(choice: Mapping[Any, Any], parts: Sequence[Part]) -> list[Any]:
+    """The value that `encoder={...}` has for each of the `parts`."""
+    found = by_part("encoder", choice, [part.path for part in parts])
+    if not parts or (missing := [part_name(p.path) for p in parts if p.path not in found]):
+        raise ValueError(
+            f"encoder has none for {', '.join(missing) if parts else 'the observation'}. Give "
+            "one for each part, or leave parts out with preprocess={...}."
+        )
+    return [found[part.path] for part in parts]

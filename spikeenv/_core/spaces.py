@@ -1,5 +1,6 @@
 """Box spaces that cost no memory and can declare the few values their frames take."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,16 @@ def _real_bound(declared: Array) -> Array:
 def reshaped(space: Box, shape: tuple[int, ...]) -> FrameSpace:
     """The space of frames of another shape that hold the same kind of values."""
     return FrameSpace(*value_range(space), shape, space.dtype, levels_of(space))
+
+
+def side_by_side(boxes: Sequence[Box]) -> FrameSpace:
+    """The space of a flat frame that holds one frame from each of the `boxes`."""
+    low, high = (
+        np.concatenate([getattr(box, end).ravel() for box in boxes]) for end in ("low", "high")
+    )
+    each: list[Any] = [levels_of(box) for box in boxes]
+    levels: Any = None if any(own is None for own in each) else np.unique(np.concatenate(each))
+    return FrameSpace(low, high, low.shape, levels=None if np.size(levels) > 256 else levels)
 
 
 def dtype_space(frame: Array) -> FrameSpace:

@@ -31,9 +31,9 @@ class Alarm:
         """`rows` is None for one env alone. Any `doubts` are given at once."""
         self.is_on, self._may_raise, self._may_warn = True, observer.is_default, True
         self._codec, self._is_batch = codec, rows is not None
-        self._is_still = observer.temporal is None  # a temporal stage is the user's choice
+        self._is_still = not (observer.temporal or observer.carry)  # those are the user's choice
         self._warn(doubts)
-        parts, neurons = observer.parts, math.prod(codec.frame_space.shape)
+        parts, neurons = observer.parts, math.prod(observer.input_space.shape)
         self._parts = parts if parts and not neurons % parts[-1].stop else [Part((), 0, (neurons,))]
         self._all_fire = torch.device(codec.device).type == "meta"
         self._fired: Any = False  # (B, neurons of the parts)

@@ -1,17 +1,18 @@
 """What the three environment classes share: their options, and their codec's methods."""
 
 import inspect
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any, Self, TypeVar
 
 import torch
-from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.arguments import did_you_mean
+from spikeenv._core.arguments import did_you_mean, real_number
 from spikeenv._core.config_lists import from_omegaconf
+from spikeenv._core.nested import part_name
 from spikeenv._envs.alarm import Alarm, lost_gradients
 from spikeenv._frames.checks import Report
 from spikeenv._frames.observer import Observer
@@ -19,9 +20,13 @@ from spikeenv._frames.options import EncoderNeeds, FrameOptions
 from spikeenv._frames.parts import split
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.stored import process
-from spikeenv._spikes.codec import SpikeCodec, check_batch_size, env_writer
+from spikeenv._spikes.codec import SpikeCodec, carrying, check_batch_size, env_writer
 from spikeenv._spikes.pairing import lost_events
+from spikeenv._spikes.part_encoders import PartEncoders
+from spikeenv._spikes.windows import each_encoder, neurons_of, refuse_short_window
 from spikeenv.encoders import Encoder
+from spikeenv.encoders._callable import check_encoder
+from spikeenv.encoders._inputs import as_keys
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -67,14 +72,43 @@ class EnvOptions:
         )
         self._codec_options = {k: v for k, v in options.items() if k in _CODEC_OPTIONS}
         self.encoder = encoder
+        each = each_encoder(encoder)
+        for own in each:
+            check_encoder(own)
+        gain = real_number("max_prob", options.get("max_prob", 1.0), above=0, maximum=1)
         self.needs = EncoderNeeds(
-            unit_range=isinstance(encoder, Encoder) and not encoder.any_range,
-            is_analog=encoder is None or (isinstance(encoder, Encoder) and encoder.analog),
+            unit_range=all(isinstance(own, Encoder) and not own.any_range for own in each),
+            is_analog=all(own is None or (isinstance(own, Encoder) and own.analog) for own in each),
+            neurons=neurons_of(encoder, gain) if self.frame_options.carry else None,
         )
 
-    def codec(self, frame_space: Box) -> SpikeCodec:
-        """The codec for frames from this space."""
-        return SpikeCodec(frame_space, self.encoder, **self._codec_options)
+    def codec(self, observer: Observer) -> SpikeCodec:
+        """The codec for the frames of `observer`."""
+        encoder, space = self.encoder, observer.input_space
+        if isinstance(encoder, Mapping):
+            encoder = PartEncoders.of(encoder, observer.parts, math.prod(space.shape))
+        codec = SpikeCodec(space, encoder, **self._codec_options)
+        return carrying(codec, observer.frame_space) if observer.carry else codec
+
+    def doubts(self, observer: Observer, codec: SpikeCodec) -> Iterator[str | None]:
+        """Refuse an encoder that does not suit its frames, or say how it may not."""
+        yield from map(lost_gradients, each_encoder(self.encoder))
+        temporal, encoder = self.frame_options.temporal, codec.encoder
+        pairs = [((), observer.input_space, temporal, encoder)]
+        if isinstance(encoder, PartEncoders) or isinstance(temporal, Mapping):
+            encoders = getattr(encoder, "encoders", [encoder] * len(observer.parts))
+            pairs = [
+                (part.path, *observer.source_of(part, temporal), own)
+                for part, own in zip(observer.parts, encoders, strict=True)
+            ]
+        for path, space, stage, own in pairs:
+            try:
+                alone = SpikeCodec(space, own, max_prob=codec.max_prob, dtype=codec.dtype)
+                if not observer.carry:
+                    refuse_short_window(own, space, codec.max_prob)
+                yield lost_events(stage, alone, bool(observer.carry))
+            except ValueError as error:
+                raise ValueError(f"In {part_name(path)}: {error}") if path else error from None
 
 
 class SpikeSource:
@@ -91,14 +125,11 @@ class SpikeSource:
         """Make all that turns frames into spikes, for a batch of `rows` or for one env alone."""
         self._observer, self._parts = observer, observer.parts
         self._frame_options = options.frame_options
-        self._codec = options.codec(observer.frame_space)
+        self._codec = options.codec(observer)
         check_batch_size(self._codec, rows or 1)
         self._write = env_writer(self._codec, rows or 1, recycle=rows is not None)
-        doubts = (
-            lost_gradients(options.encoder),
-            lost_events(options.frame_options.temporal, self._codec),
-        )
-        self._alarm = Alarm(self._codec, observer, rows, [doubt for doubt in doubts if doubt])
+        doubts = [doubt for doubt in options.doubts(observer, self._codec) if doubt]
+        self._alarm = Alarm(self._codec, observer, rows, doubts)
 
     @abstractmethod
     def _reports(self) -> list[Report | None]:
@@ -146,16 +177,17 @@ class SpikeSource:
         """Records `(B, codec.record_size)` as the float32 frames `(B, ...)` that were packed."""
         return self.codec.unpack(records)
 
-    def process(self, observations: Any, *, first: Any = None) -> Array:
+    def process(self, observations: Any, *, first: Any = None, keys: Any = None) -> Array:
         """Stored raw observations `(N, ...)` as the `delta_obs` frames that this env would give.
 
-        `first`, `(N,)` bool, marks where episodes begin. The env does not move.
+        `first`, `(N,)` bool, marks where episodes begin. The env does not move. Only Poisson
+        neurons under `carry` draw from the N `keys`, which are by default 0, 1, 2, ...
 
         >>> env = spikeenv.GymEnvironment("FrozenLake-v1")
         >>> env.process([0, 4, 5]).argmax(1)
         array([0, 4, 5])
         """
-        return process(self._observer, observations, first)
+        return process(self._observer, observations, first, None if keys is None else as_keys(keys))
 
     def split(self, x: Any) -> dict[Any, Any]:
         """Spikes or frames `(..., L)` as a dict of views `(..., *shape)`, one for each part.
@@ -170,7 +202,9 @@ class SpikeSource:
                 "its own stages, and none that moves values in temporal=: "
                 "preprocess={'image': ..., 'goal': ...}."
             )
-        return split(self._parts, x)
+        pipeline, sizes = self._observer.pipeline, tuple(getattr(x, "shape", ()))[-1:]
+        is_preprocessed = sizes == pipeline.space.shape != self._observer.input_space.shape
+        return split(pipeline.parts if is_preprocessed else self._parts, x)
 
     def __enter__(self) -> Self:
         return self

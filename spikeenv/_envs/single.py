@@ -112,6 +112,8 @@ class GymEnvironment(SpikingWrapper):
             function, a list of these, or None; for a Dict or Tuple also a dict of those by part.
         history_length, delta: Emit what is new against that many frames, stored `delta` apart.
         temporal: A temporal stage, or a list of stages and functions, in place of the history.
+            For a Dict or Tuple, this and `encoder` may be a dict with each part's own.
+        carry: Let the input neurons live on through an episode, and not begin each window afresh.
         episode: `EpisodeRules`.
         clip_rewards: Return the reward's sign. None means yes for Atari and no for the rest.
         keep_raw: Put the env's own observation in `info["raw_obs"]`.

@@ -1,7 +1,7 @@
 """The one way from observations to frames and keys, for any number of envs."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +10,15 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array, Info
 from spikeenv._core.blame import blame, blamed
 from spikeenv._core.jit import kernel
-from spikeenv._core.nested import map_leaves
-from spikeenv._core.spaces import within_unit
+from spikeenv._core.nested import Part, map_leaves
+from spikeenv._core.spaces import FrameSpace, levels_of, within_unit
+from spikeenv._frames.carry import carry_for
 from spikeenv._frames.checks import InputChecks, Report, doubtful_axes
 from spikeenv._frames.options import EncoderNeeds, FrameOptions
 from spikeenv._frames.parts import keeps_places
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.presets import Context
+from spikeenv._frames.temporal_parts import TemporalParts, each_part_auto
 from spikeenv.temporal._chain import BoundChain
 from spikeenv.temporal._stage import State
 
@@ -37,7 +39,9 @@ class Observer:
     Attributes:
         items: `preprocess`, with what "tuned" stands for in its place.
         pipeline, temporal: The bound preprocessing, and the bound temporal stage or None.
-        frame_space, parts: The space of what the encoder gets, and where the parts lie in it.
+        input_space, parts: The space of the input neurons' values, and where the parts lie in it.
+        carry, frame_space: The neurons under `carry`, or None; and the space of the final frames.
+        inputs: The input neurons' values `(B, ...)` at the last call.
         is_default: Whether the user has left the choice of stages to spikeenv.
         checks: They look at the first observations.
     """
@@ -46,23 +50,48 @@ class Observer:
         self, options: FrameOptions, needs: EncoderNeeds, context: Context, items: tuple[Any, ...]
     ) -> None:
         temporal, self.items = options.temporal_stage, items
+        is_by_part = isinstance(temporal, Mapping)
 
         def accepted(space: Box) -> bool:
+            if is_by_part:  # each part's own temporal stage and encoder will say
+                return True
             try:
                 output = BoundChain(temporal, space, needs.unit_range).spaces[-1]
             except ValueError:  # the temporal stage refuses this range
                 return False
             return within_unit(output) or not needs.unit_range
 
-        self.pipeline = Pipeline(items, context, accepted)
+        own = each_part_auto(context.space) if is_by_part and items == ("auto",) else items
+        self.pipeline = pipeline = Pipeline(own, context, accepted)
         self.is_default = options.preprocess == ("tuned",)
-        if self.is_default and (doubts := doubtful_axes(self.pipeline)):
+        if self.is_default and (doubts := doubtful_axes(pipeline)):
             raise ValueError(doubts[0])
-        space = self.pipeline.space
-        self.temporal = BoundChain(temporal, space, needs.unit_range) if temporal else None
-        self.frame_space = self.temporal.spaces[-1] if self.temporal else space
-        self.parts = self.pipeline.parts if keeps_places(temporal) else []
+        self.temporal: BoundChain | TemporalParts | None = None
+        self.parts, space = pipeline.parts, pipeline.space
+        if is_by_part:
+            self.temporal = TemporalParts(temporal, pipeline, needs.unit_range)
+            self.parts = self.temporal.parts
+        elif temporal is not None:
+            self.temporal = BoundChain(temporal, space, needs.unit_range)
+            self.parts = self.parts if keeps_places(temporal) else []
+        self.input_space = self.temporal.output_space(space) if self.temporal else space
+        self.carry = needs.neurons and carry_for(needs.neurons, self.parts, self.input_space)
+        self.frame_space = self.carry.space if self.carry else self.input_space
         self._begin(1)
+
+    def source_of(self, part: Part, temporal: Any) -> tuple[Box, Any]:
+        """The space of one of the `parts`, and the share of the option `temporal` that made it."""
+        whole, branch = self.input_space, dict(self.pipeline.branches()).get(part.path)
+        if isinstance(self.temporal, TemporalParts):
+            path = next(path for path in self.temporal.chains if part.path[: len(path)] == path)
+            return self.temporal.chains[path].spaces[-1], self.temporal.given.get(path)
+        if branch is not None and self.temporal is None and len(self.pipeline.stages) == 1:
+            return branch.space, None
+        low, high = (
+            bound.reshape(-1, self.parts[-1].stop)[:, part.start : part.stop].ravel()
+            for bound in (whole.low, whole.high)
+        )
+        return FrameSpace(low, high, low.shape, levels=levels_of(whole)), temporal
 
     def for_envs(self, numbers: Sequence[int]) -> Self:
         """A new one for the sub-environments with these `numbers` in a batch."""
@@ -82,6 +111,7 @@ class Observer:
         self._state: State = (
             np.random.default_rng().integers(KEY_COUNT, size=count),
             self.temporal._new_state(count, ()) if self.temporal else (),
+            self.carry.new_state(count) if self.carry else (),
         )
         # A row of the table of envs has its own ranges, so the declared ones do it no harm.
         has_row = self.is_default and self.items != ("auto",)
@@ -111,10 +141,12 @@ class Observer:
                 self.checks.see(readings, frames, first & bool(self.temporal), envs)
             if self.temporal is not None:
                 outputs = self.temporal._advance(frames, first, state[1])
+            self.inputs, keys = outputs, _count_on(state[0])
+            if self.carry is not None:
+                outputs = self.carry.advance(outputs, first, keys, state[2])
         except Exception as error:
             self._name_env(error, envs)
             raise
-        keys = _count_on(state[0])
         if envs is not None:
             for whole, moved in zip(_arrays(self._state), _arrays(state), strict=True):
                 whole[envs] = moved
@@ -129,16 +161,24 @@ class Observer:
         """Start the keys of the env at this place from `seed`."""
         self._state[0][env] = first_key(seed)
 
+    def set_keys(self, keys: Array) -> None:
+        """Give the envs these `keys`, `(B,)`, for their next observations."""
+        self._state[0][: len(keys)] = keys
+
     def state(self, env: int) -> Info:
         """All that is remembered of the env at this place."""
         temporal = self.temporal and self.temporal._save(self._state[1], env)
-        return {"next_key": int(self._state[0][env]), "temporal": temporal}
+        own = {"next_key": int(self._state[0][env]), "temporal": temporal}
+        neurons = [array[env].copy() for array in _arrays(self._state[2])]
+        return own | {"neurons": neurons} if neurons else own
 
     def restore(self, env: int, state: Info) -> None:
         """Go back to a `state`."""
         self._state[0][env] = state["next_key"]
         if self.temporal is not None:
             self.temporal._load(self._state[1], env, state["temporal"])
+        for array, saved in zip(_arrays(self._state[2]), state.get("neurons", ()), strict=True):
+            array[env] = saved
 
 
 def _arrays(state: State) -> Iterator[Array]:

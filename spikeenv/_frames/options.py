@@ -6,10 +6,11 @@ from typing import Any
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import flag, set_fields, whole_number
+from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._frames.preprocess_argument import checked_items
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv.temporal import DeltaHistory
-from spikeenv.temporal._chain import Temporal, as_temporal
+from spikeenv.temporal._chain import as_temporal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class FrameOptions:
     history_length: int | None = None
     delta: int = 1
     temporal: Any = None
+    carry: bool = False
     episode: EpisodeRules | None = None
     clip_rewards: bool | None = None
     keep_raw: bool = False
@@ -31,7 +33,8 @@ class FrameOptions:
         set_fields(
             self,
             preprocess=checked_items(self.preprocess),
-            temporal=as_temporal(self.temporal),
+            temporal=_checked_temporal(self.temporal),
+            carry=flag("carry", self.carry),
             keep_raw=flag("keep_raw", self.keep_raw),
         )
         if self.clip_rewards is not None:
@@ -55,10 +58,10 @@ class FrameOptions:
                 raise TypeError(f"{name} must be {wanted} or None, got {value!r}.")
 
     @property
-    def temporal_stage(self) -> Temporal:
-        """The one temporal stage that the options describe."""
+    def temporal_stage(self) -> Any:
+        """The temporal stage that the options describe: a `Temporal`, or a dict of them by part."""
         if self.history_length is None:
-            return as_temporal(self.temporal)
+            return self.temporal
         return DeltaHistory(self.history_length, self.delta)
 
     @property
@@ -82,9 +85,17 @@ class FrameOptions:
             raise ValueError(f"{name} applies only to an id. Give it where you make the env.")
 
 
+def _checked_temporal(temporal: object) -> Any:
+    temporal = from_omegaconf(temporal)
+    if isinstance(temporal, Mapping):
+        return {key: _checked_temporal(own) for key, own in temporal.items()} or None
+    return as_temporal(temporal)
+
+
 @dataclass(frozen=True)
 class EncoderNeeds:
     """What the frames depend on of an env's encoder, in a form that needs no torch."""
 
     unit_range: bool = False  # whether it takes only values in [0, 1]
     is_analog: bool = True
+    neurons: Any = None  # under `carry`, its `InputNeurons`, or a dict of them by part

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import did_you_mean
 from spikeenv._core.nested import Part, children, parts_at
-from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
+from spikeenv._core.spaces import FrameSpace, side_by_side, value_range, within_unit
 from spikeenv._frames.presets import Context
 from spikeenv.preprocess import Binarize, Crop, OneHot, Population, Rescale, Stage, Subsample
 from spikeenv.preprocess._flatten import Flatten
@@ -33,13 +33,7 @@ class Parts(Stage):
         return np.concatenate([part.reshape(len(part), -1) for part in each], 1)
 
     def output_space(self, space: Space[Any]) -> Box:
-        boxes = [pipeline.space for pipeline in self.pipelines.values()]
-        low, high = (
-            np.concatenate([getattr(b, end).ravel() for b in boxes]) for end in ("low", "high")
-        )
-        each: list[Any] = [levels_of(box) for box in boxes]
-        levels = None if any(own is None for own in each) else np.unique(np.concatenate(each))
-        return FrameSpace(low, high, low.shape, levels=None if np.size(levels) > 256 else levels)  # type: ignore[arg-type]
+        return side_by_side([pipeline.space for pipeline in self.pipelines.values()])
 
     def parts(self) -> list[Part]:
         """Where each innermost part lies in the frame."""

@@ -18,7 +18,13 @@ from spikeenv._frames.pipeline import Pipeline
 _VALUES_AT_ONCE = 2**22  # bounds what the stages hold between them
 
 
-def process(observer: Observer, observations: Any, first: Any, temporal: bool = True) -> Array:
+def process(
+    observer: Observer,
+    observations: Any,
+    first: Any,
+    keys: Array | None = None,
+    temporal: bool = True,
+) -> Array:
     """The encoder's frames, `(N, ...)`, for N raw observations of one env, in their order.
 
     Without `temporal`, those that the temporal stage gets.
@@ -32,16 +38,21 @@ def process(observer: Observer, observations: Any, first: Any, temporal: bool = 
             f"first must be {count} booleans, True where an episode begins, got {begins.dtype} of "
             f"shape {begins.shape}."
         )
+    if keys is not None and keys.shape != (count,):
+        raise ValueError(f"keys must be {count} integers, one an observation, got {keys.shape}.")
     check_size("The frames", {"observations": count, "values": math.prod(shape)}, 4)
     frames, begins = np.empty((count, *shape), np.float32), np.r_[True, begins[1:] == 1]
     # With no state to keep, observations in their order are as good as those of as many envs.
     widest = max(math.prod(pipeline.space.shape), math.prod(pipeline.input_space.shape or ()))
-    at_once = 1 if observer.temporal else max(1, min(count, _VALUES_AT_ONCE // widest))
+    at_once = (
+        1 if observer.temporal or observer.carry else max(1, min(count, _VALUES_AT_ONCE // widest))
+    )
     observer = observer.for_stored(at_once)
     for start in range(0, count, at_once):
         places = np.arange(start, min(start + at_once, count))
         readings = some_of(pipeline.input_space, batch, places)
         envs = None if len(places) == at_once else places - start
+        observer.set_keys(places if keys is None else keys[places])
         try:
             frames[places] = observer.observe(readings, begins[places], envs)[int(temporal)]
         except Exception as error:

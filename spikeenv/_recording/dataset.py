@@ -17,6 +17,7 @@ from spikeenv._core.limits import check_size
 from spikeenv._recording.description import codec_of
 from spikeenv._recording.header import RecordingError, malformed
 from spikeenv._recording.shard import Shard, shard_paths
+from spikeenv._spikes.windows import refuse_short_window
 
 _COLUMNS = {"keys": "key", "actions": "action", "rewards": "reward", "raw_rewards": "raw_reward"}
 HOW_TO_JOIN = (
@@ -82,6 +83,8 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
         self.codec = dataclasses.replace(
             codec, **{name: value for name, value in changes.items() if value is not None}
         )
+        if encoder is not None and not codec._carried:
+            refuse_short_window(self.codec.encoder, codec.frame_space, codec.max_prob)
 
         self.episode_lengths = lengths = np.concatenate([shard.lengths for shard in shards])
         self.episode_seeds = np.concatenate([shard.seeds for shard in shards])

@@ -10,11 +10,13 @@ from gymnasium import Space, spaces
 
 from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv._core.limits import check_size
+from spikeenv._core.nested import Part
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range
 from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
-from spikeenv._spikes.codec import SpikeCodec, coding_config
+from spikeenv._spikes.codec import SpikeCodec, carrying, coding_config
 from spikeenv._spikes.packing import Packer
+from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv.encoders import Encoder, NullEncoder
 
 Description: TypeAlias = dict[str, Any]
@@ -40,6 +42,9 @@ def description_of(env: SpikingEnv, play: dict[str, Any]) -> Description:
     """The description of a recording of `env`; `play` holds the seed, policy and max_steps."""
     codec, actions = env.codec, stored_space(env.action_space)
     levels = levels_of(codec.frame_space)
+    encoders = (
+        codec.encoder.encoders if isinstance(codec.encoder, PartEncoders) else [codec.encoder]
+    )
     return {
         "config": frames_of(env).config | coding_config(codec),
         "play": play,
@@ -55,7 +60,7 @@ def description_of(env: SpikingEnv, play: dict[str, Any]) -> Description:
             "meanings": None if env.action_meanings is None else list(env.action_meanings),
         },
         "spikes": {
-            "built_in": type(codec.encoder) in _BUILT_IN.values(),
+            "built_in": all(type(own) in _BUILT_IN.values() for own in encoders),
             "dtype": str(codec.dtype).removeprefix("torch."),
             "add_channel_dim": codec.add_channel_dim,
         },
@@ -108,17 +113,27 @@ def _shape(what: str, sizes: list[Any]) -> tuple[int, ...]:
 def codec_of(description: Description) -> SpikeCodec:
     """The codec that gives the recorded spikes, batch axis first, on the CPU."""
     spikes, config = description["spikes"], description["config"]
-    fields = dict(config["encoder"])
-    name = str(fields.pop("type"))
-    known = flag("built_in", spikes["built_in"]) and name in _BUILT_IN
-    window = fields.get("time", 1), fields.get("dt", 1)
-    return SpikeCodec(
-        frame_space(description),
-        _BUILT_IN[name](**fields) if known else _AbsentEncoder(*window, name=name),
+    space = frame_space(description)
+    codec = SpikeCodec(
+        space,
+        _encoder(config["encoder"], flag("built_in", spikes["built_in"])),
         max_prob=config["max_prob"],
         add_channel_dim=spikes["add_channel_dim"],
         dtype=spikes["dtype"],
     )
+    return carrying(codec, space) if config.get("carry") else codec
+
+
+def _encoder(description: Description, is_built_in: bool) -> Encoder:
+    fields = dict(description)
+    name = str(fields.pop("type"))
+    window = fields.get("time", 1), fields.get("dt", 1)
+    if is_built_in and name == PartEncoders.__name__:
+        parts = (Part(tuple(path), start, tuple(shape)) for path, start, shape in fields["parts"])
+        encoders = (_encoder(own, is_built_in) for own in fields["encoders"])
+        return PartEncoders(*window, parts=tuple(parts), encoders=tuple(encoders))
+    known = is_built_in and name in _BUILT_IN
+    return _BUILT_IN[name](**fields) if known else _AbsentEncoder(*window, name=name)
 
 
 @dataclass(frozen=True)

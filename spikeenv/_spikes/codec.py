@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,9 +17,12 @@ from spikeenv._core.host import on_host
 from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import FrameSpace, levels_of, value_range, within_unit
 from spikeenv._spikes.packing import Packer
+from spikeenv._spikes.windows import bit_reader
 from spikeenv.encoders import Encoder, NullEncoder, RepeatEncoder
 from spikeenv.encoders._callable import as_encoder, as_stored
+from spikeenv.encoders._inputs import as_keys, as_stretch
 from spikeenv.encoders._writers import Output, pick_writer
+from spikeenv.temporal._neurons import bit_planes
 
 _WORTH_RECYCLING = 2**14  # values; malloc serves smaller outputs sooner than the bookkeeping
 # Each dtype of spikes, and the one that its space has.
@@ -47,6 +50,8 @@ class SpikeCodec:
 
     frame_space: Box
     encoder: Any = None
+    # Under `carry`, the `coding_config` of the neurons whose spikes the frames hold.
+    _carried: Info | None = field(default=None, repr=False)
     _: KW_ONLY
     max_prob: float = 1.0
     add_channel_dim: bool = True
@@ -64,6 +69,11 @@ class SpikeCodec:
             device=_checked_device(self.device),
             encoder=as_encoder(self.encoder, self.frame_space.shape),
         )
+        if self._carried not in (None, coding_config(self)):
+            raise ValueError(
+                "These frames were made under carry=True, so they hold their own encoder's spikes "
+                "and no other encoder or max_prob can read them. Make them without carry."
+            )
         if not self.encoder.any_range and not within_unit(self.frame_space):
             raise ValueError(_range_message(self.encoder, self.frame_space))
         if self._passes_frames and not self._dtype_holds_frames():
@@ -72,6 +82,21 @@ class SpikeCodec:
                 f"{type(self.encoder).__name__} passes on. Use a float dtype or a spiking encoder."
             )
         check_batch_size(self, 1)
+
+    @cached_property
+    def _planes(self) -> int:
+        return bit_planes(self.encoder.steps)[0] if self._carried else 1
+
+    @cached_property
+    def _neuron_shape(self) -> tuple[int, ...]:
+        channels, *rest = self.frame_space.shape
+        return (channels // self._planes, *rest)
+
+    @cached_property
+    def _reader(self) -> Encoder:
+        """What turns a frame, or one plane of bits, into spikes."""
+        encoder: Encoder = bit_reader(self.encoder.steps) if self._carried else self.encoder
+        return encoder
 
     @property
     def _passes_frames(self) -> bool:
@@ -86,7 +111,7 @@ class SpikeCodec:
 
     @cached_property
     def _drops_channel(self) -> bool:
-        shape = self.frame_space.shape
+        shape = self._neuron_shape
         return not self.add_channel_dim and len(shape) > 2 and shape[-3] == 1
 
     @cached_property
@@ -108,18 +133,26 @@ class SpikeCodec:
         is_tensor = isinstance(frames, torch.Tensor)
         frames = frames.float() if is_tensor else np.asarray(frames, np.float32)
         self._check_shape(frames.shape)
-        if self.max_prob != 1:
+        if self.max_prob != 1 and not self._carried:
             frames = frames * self.max_prob
-        spikes: torch.Tensor = self.encoder.encode(
-            frames,
-            keys,
-            dtype=self.dtype,
-            start=start,
-            stop=stop,
-            time_first=self.time_first,
-            device=self.device,
-        )
+        options: Any = {"dtype": self.dtype, "device": self.device}
+        if self._planes > 1:
+            spikes = self._read_planes(frames, keys, start, stop, options)
+        else:
+            stretch: Any = {"start": start, "stop": stop, "time_first": self.time_first}
+            spikes = self._reader.encode(frames, keys, **options, **stretch)
         return spikes.squeeze(-3) if self._drops_channel else spikes
+
+    def _read_planes(
+        self, frames: Any, keys: Any, start: int, stop: int | None, options: Info
+    ) -> torch.Tensor:
+        steps, planes = as_stretch(start, stop, self.encoder.steps), self._planes
+        each = frames.reshape(-1, *self._neuron_shape)
+        bits = self._reader.encode(each, as_keys(keys).repeat(planes), **options)
+        spikes = bits.view(len(frames), 8 * planes, *self._neuron_shape)[
+            :, steps.start : steps.stop
+        ]
+        return (spikes.transpose(0, 1) if self.time_first else spikes).contiguous()
 
     def pack(self, frames: Any) -> Array:
         """Frames `(B, ...)` as uint8 records `(B, record_size)`, without loss.
@@ -144,19 +177,25 @@ class SpikeCodec:
 
 def coding_config(codec: SpikeCodec) -> Info:
     """The part of an env's configuration that decides which neurons fire."""
-    return {"encoder": describe(as_stored(codec.encoder)), "max_prob": codec.max_prob}
+    config = {"encoder": describe(as_stored(codec.encoder)), "max_prob": codec.max_prob}
+    return config | {"carry": True} if codec._carried else config
+
+
+def carrying(codec: SpikeCodec, space: Box) -> SpikeCodec:
+    """`codec` for frames from `space`, which hold the spikes of its encoder's own neurons."""
+    return replace(codec, frame_space=space, _carried=coding_config(codec) | {"carry": True})
 
 
 def check_batch_size(codec: SpikeCodec, rows: int) -> None:
     """Refuse a batch whose spikes would be above the size limit."""
-    neurons = math.prod(codec.frame_space.shape)
+    neurons = math.prod(codec._neuron_shape)
     factors = {"envs": rows, "time steps": codec.encoder.steps, "neurons": neurons}
     check_size("One observation", factors, codec.dtype.itemsize)
 
 
 def spike_space(codec: SpikeCodec, rows: int | None) -> Box:
     """The space of a batch of `rows` spike trains, or with None of one train with no batch axis."""
-    frame, steps = list(codec.frame_space.shape), codec.encoder.steps
+    frame, steps = list(codec._neuron_shape), codec.encoder.steps
     if codec._drops_channel:
         del frame[-3]
     leading = [steps] if rows is None else [steps, rows] if codec.time_first else [rows, steps]
@@ -178,13 +217,13 @@ def env_writer(
     codec: SpikeCodec, rows: int, *, recycle: bool = False
 ) -> Callable[..., torch.Tensor]:
     """A function from an env's own frames `(rows, ...)` and int64 keys `(rows,)` to its spikes."""
-    if codec.max_prob != 1 or type(codec.encoder).encode is not Encoder.encode:
+    if codec.max_prob != 1 or codec._planes > 1 or type(codec.encoder).encode is not Encoder.encode:
         return codec.encode  # it scales the frames, or calls the user's own `encode`
     shape, steps = spike_space(codec, rows).shape, range(codec.encoder.steps)
     device: Any = codec.device
     memory: Any = "recycled" if recycle and math.prod(shape) >= _WORTH_RECYCLING else "fresh"
     output = Output(shape, steps, codec.dtype, codec.time_first, device, memory)
-    return pick_writer(codec.encoder, output).write
+    return pick_writer(codec._reader, output).write
 
 
 def _checked_dtype(dtype: Any) -> torch.dtype:

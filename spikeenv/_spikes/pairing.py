@@ -12,11 +12,15 @@ from spikeenv.temporal._chain import Temporal, stages_of
 from spikeenv.temporal._counts import CountingStage, count_space
 
 
-def lost_events(temporal: Temporal, codec: SpikeCodec) -> str | None:
+def lost_events(temporal: Temporal, codec: SpikeCodec, carry: bool = False) -> str | None:
     """Refuse a window with no room for the events. Say how any other pairing loses some."""
     counters = [s for s in stages_of(temporal) if isinstance(s, CountingStage) and s._most_events]
     has_known_law = is_built_in(codec.encoder) and not codec.encoder.analog
-    return _loss(counters[-1], codec) if counters and has_known_law else None
+    if not (counters and has_known_law):
+        return None
+    # With its remainder carried, a regular neuron sends any count in proportion, if late.
+    keeps_counts = carry and isinstance(codec.encoder, RegularEncoder)
+    return None if keeps_counts else _loss(counters[-1], codec)
 
 
 def _loss(counter: CountingStage, codec: SpikeCodec) -> str | None:

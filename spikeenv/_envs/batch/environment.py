@@ -88,7 +88,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             workers = arguments.worker_count(parallel, plans)
             # One env first, so that a wrong option fails at once and as itself, not in a worker.
             first = plans[0].build()
-            check_batch_size(env_options.codec(first.observer.frame_space), len(plans))
+            check_batch_size(env_options.codec(first.observer), len(plans))
             self._envs = (
                 WorkerEnvs(plans, first, mode, workers, timeout, start_method)
                 if workers

@@ -1,0 +1,71 @@
+"""A temporal stage of its own for each part of a Dict or Tuple."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from spikeenv._core.aliases import Array
+from spikeenv._core.nested import Part, Path, by_part, children, part_name
+from spikeenv._core.spaces import side_by_side
+from spikeenv._frames.parts import Parts
+from spikeenv._frames.pipeline import Pipeline
+from spikeenv.temporal._chain import BoundChain, Chain, Temporal, stages_of
+from spikeenv.temporal._stage import BatchStage, State
+
+
+def each_part_auto(space: Space[Any]) -> tuple[Any, ...]:
+    """As "auto", but with each picture as `(C, H, W)`, which is what temporal stages read."""
+    parts = children(space).items()
+    kept = {key: each_part_auto(p) for key, p in parts if p.shape is not None or children(p)}
+    return (kept,) if kept else ("auto",)
+
+
+class TemporalParts(BatchStage):
+    """Takes each part out of the flat frames in its own shape, and joins the outputs again.
+
+    Attributes:
+        given, chains: Each part's temporal stage by its path: as the user wrote it, and bound.
+        parts: Where each part lies in the output.
+    """
+
+    def __init__(self, choice: Mapping[Any, Any], pipeline: Pipeline, need_unit: bool) -> None:
+        is_by_part = len(pipeline.stages) == 1 and isinstance(pipeline.stages[0], Parts)
+        branches = dict(pipeline.branches()) if is_by_part else {}
+        self.given: dict[Path, Temporal] = by_part("temporal", choice, list(branches))
+        self.chains: dict[Path, BoundChain] = {}
+        self.parts: list[Part] = []
+        for path, branch in branches.items():
+            listed = Chain(stages_of(self.given.get(path)))
+            try:
+                self.chains[path] = chain = BoundChain(listed, branch.space, need_unit)
+            except ValueError as error:
+                raise ValueError(f"In the temporal stage of {part_name(path)}: {error}") from error
+            start = self.parts[-1].stop if self.parts else 0
+            whole = [Part((), 0, chain.spaces[-1].shape)]
+            own = whole if chain.steps else branch.parts or whole
+            self.parts += [Part((*path, *p.path), start + p.start, p.shape) for p in own]
+
+    def output_space(self, space: Box) -> Box:
+        return side_by_side([chain.spaces[-1] for chain in self.chains.values()])
+
+    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
+        return tuple(chain._new_state(count, ()) for chain in self.chains.values())
+
+    def _advance(self, frames: Array, first: Array, state: State) -> Array:
+        outputs, start = [], 0
+        for chain, own in zip(self.chains.values(), state, strict=True):
+            shape = chain.spaces[0].shape
+            part = np.ascontiguousarray(frames[:, start : (start := start + math.prod(shape))])
+            outputs.append(chain._advance(part.reshape(-1, *shape), first, own))
+        return np.concatenate([output.reshape(len(frames), -1) for output in outputs], 1)
+
+    def _save(self, state: State, env: int) -> Any:
+        return [c._save(own, env) for c, own in zip(self.chains.values(), state, strict=True)]
+
+    def _load(self, state: State, env: int, own: Any) -> None:
+        for chain, whole, saved in zip(self.chains.values(), state, own, strict=True):
+            chain._load(whole, env, saved)
