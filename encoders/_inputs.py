@@ -145,17 +145,17 @@ def check_range(frames: ArrayOrTensor, encoder: object) -> None:
 def range_error(frames: ArrayOrTensor, encoder: object) -> ValueError:
     numbers = frames[frames == frames]
     seen = ["NaN"] if len(numbers) < math.prod(frames.shape) else []
-    mend = "Find where the NaN arises, or replace it with nan_to_num."
+    fix = "Find where the NaN arises, or replace it with nan_to_num."
     if len(numbers):
         low, high = np.float32(float(numbers.min())), np.float32(float(numbers.max()))
         seen.append(f"values from {low!s} to {high!s}")
         if low < 0 or high > 1:
-            mend = (
+            fix = (
                 "Scale the input first: divide an 8-bit image by 255, or preprocess with "
                 "Rescale(low, high), or with SplitSign or Population for signed values."
             )
     name = type(encoder).__name__
-    return ValueError(f"{name} needs input in [0, 1], got {' and '.join(seen)}. {mend}")
+    return ValueError(f"{name} needs input in [0, 1], got {' and '.join(seen)}. {fix}")
 
 
 def to_device(data: ArrayOrTensor, device: torch.device) -> torch.Tensor:

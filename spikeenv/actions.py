@@ -5,7 +5,7 @@ for `(T, N)`, which counts as a batch of one. Actions are on the spikes' device.
 `continuous` return int64 `(B,)`, and neuron i stands for action i. With `num_actions`, the neurons
 are cut into that many equal runs of neighbours, and run i stands for action i.
 
-Ties, silence among them, are broken uniformly at random, separately in each row. `seed` is a
+Ties, silence among them, are broken uniformly at random, separately in each train. `seed` is a
 `torch.Generator`, which moves on with each call and so suits a loop; an integer, which gives the
 same draw at each call; or None for torch's global CPU generator, whatever the spikes' device.
 """

@@ -45,8 +45,8 @@ def to_events(
     >>> to_events([[0, 1], [1, 0]], "T").tolist()
     [(1, 0, 0, 0), (0, 0, 1000, 0)]
     """
-    _, shape = _rows_and_train(as_trains(spikes, layout).shape, "BT")
-    places = _places_of_spikes(_only_train(spikes, layout, row))
+    train = _only_train(spikes, layout, row)
+    (_, shape), places = _rows_and_train(train.shape, "T"), _places_of_spikes(train)
     steps, channels, y, x = np.unravel_index(places, shape)
     events = np.empty(len(places), _EVENT)
     events["x"], events["y"] = x, y
@@ -216,9 +216,9 @@ def _within(values: Array, low: int, high: int) -> Array:
     return (values >= low) & (values < high)
 
 
-def _check_within(name: str, values: Array, low: int, high: int, mend: str) -> None:
+def _check_within(name: str, values: Array, low: int, high: int, fix: str) -> None:
     if not _within(values, low, high).all():
         raise ValueError(
             f"The events have {name} from {values.min()} to {values.max()}, but the train holds "
-            f"{low} <= {name} < {high}. {mend} To drop those outside, give crop=True."
+            f"{low} <= {name} < {high}. {fix} To drop those outside, give crop=True."
         )

@@ -37,7 +37,7 @@ class PopulationDecoder(torch.nn.Module):
         self.bias = torch.nn.Parameter(torch.zeros(low.size))
 
     def forward(self, spikes: Tensor, layout: Layout) -> Tensor:
-        """`layout` is "BT" for `(B, T, A * n)`, "TB" for `(T, B, A * n)`, or "T" for one row."""
+        """`layout` is "BT" for `(B, T, A * n)`, "TB" for `(T, B, A * n)`, or "T" for one train."""
         if not isinstance(spikes, Tensor):
             raise TypeError(f"PopulationDecoder takes a tensor, got {type(spikes).__name__}.")
         trains, count = batch_first(spikes, layout), len(self.weight)

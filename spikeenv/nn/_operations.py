@@ -16,6 +16,7 @@ from spikeenv._core.arguments import real_number
 from spikeenv.nn._products import Product, matrix_product, products_of, summed_product
 from spikeenv.nn._weights import Made, Weights, tensors_in
 
+_TIMES = torch.ops.aten.mul.Tensor
 # Beside the pointwise ones, the operators that may take a weight and an input, and sum no products.
 _HARMLESS = re.compile(
     r"aten\.(.*(norm|index|scatter|gather|copy|fill|loss|foreach|fused_(adam|sgd)|fake_quant|prelu"
@@ -24,7 +25,7 @@ _HARMLESS = re.compile(
 
 
 class Operations:
-    """Totals over all the calls, rows and time steps so far. Reading one waits for the device.
+    """Totals over all the calls, trains and time steps so far. Reading one waits for the device.
 
     Attributes:
         layers: The `Operations` of each module that holds weights, by its name in the network.
@@ -118,7 +119,7 @@ class _Counter(TorchDispatchMode):
         self.total, self.paused, self._weights = Operations(), False, weights
         self.total.layers = {name: Operations() for name in weights.layers}
         self._factors: Any = WeakIdKeyDictionary()  # of elementwise products, until they are summed
-        self._tracker = ModuleTracker()  # type: ignore[no-untyped-call]
+        self._tracker = ModuleTracker()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -141,7 +142,7 @@ class _Counter(TorchDispatchMode):
         products = products_of(name, args, result)
         if name in ("sum", "mean") and args[0] in self._factors:
             products = summed_product(*self._factors[args[0]], *args[:2])
-        elif name == "mul" and sum(map(weights.is_own, given)) == len(given) - 1 == 1:
+        elif func is _TIMES and sorted(map(weights.is_own, given)) == [False, True]:
             self._factors[result] = sorted(given, key=weights.is_own)
         elif not products:
             # Attention's mask follows its query, key and value.

@@ -30,7 +30,7 @@ def products_of(name: str, args: Any, result: Any) -> list[Product]:
         factors = (from_input, x), (from_state, states)
         return [matrix_product(weight, rows.flatten(0, 1).T) for weight, rows in factors]
     if name.startswith("_embedding_bag"):  # spikes given by their indices
-        table, indices, heights = *args[:2], (*args[6:], None)[0]
+        table, indices, heights = args[0], args[1], args[6] if args[6:] else None
         heights = torch.ones_like(indices) if heights is None else heights
         effective = ((table != 0).sum(1)[indices] * (heights != 0)).sum()
         return [Product((heights, table), lambda: (effective, len(result[0]) * table.numel()))]
@@ -50,7 +50,7 @@ def matrix_product(a: Tensor, b: Tensor) -> Product:
 
     def pairs() -> tuple[Tensor, int]:
         left, right = (factor.detach().to_dense().bool() for factor in (a, b))
-        left, right = torch.atleast_2d(left), right if b.ndim > 1 else right[:, None]
+        left, right = left if a.ndim > 1 else left[None], right if b.ndim > 1 else right[:, None]
         return (_count(left, -2) * _count(right, -1)).sum(), left.numel() * right.shape[-1]
 
     return Product((a, b), pairs)
@@ -65,7 +65,8 @@ def _convolution(x: Tensor, weight: Tensor, bias: Any, *shape: Any) -> Product:
 
     def meetings(active: Tensor, connected: Tensor) -> Tensor:
         # A group's output channels all see the same inputs, so one channel can count for them.
-        one = connected.sum(1, True) if transposed else connected.unflatten(0, (groups, -1)).sum(1)
+        by_group = connected.reshape(groups, -1, *connected.shape[1:])
+        one = connected.sum(1, True) if transposed else by_group.sum(1)
         return torch.convolution(active.float(), one.float(), None, *shape).round().long().sum()
 
     def pairs() -> tuple[Tensor, Tensor]:

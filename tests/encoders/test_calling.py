@@ -109,7 +109,7 @@ def test_an_unseeded_call_follows_the_global_generator():
         ([1 + 2**-23], r"1\.0000001"),
     ],
 )
-def test_input_out_of_range_is_refused_with_the_range_and_the_mend(encoder, x, words):
+def test_input_out_of_range_is_refused_with_the_range_and_the_fix(encoder, x, words):
     with pytest.raises(ValueError, match=f"{type(encoder).__name__}.*{words}"):
         encoder(x)
 

@@ -151,7 +151,7 @@ def test_as_encoder_passes_on_encoders_and_makes_null_of_none():
         (lambda x: None, ValueError, "gave NoneType"),
     ],
 )
-def test_as_encoder_refuses_with_the_mend(candidate, error, words):
+def test_as_encoder_refuses_with_the_fix(candidate, error, words):
     with pytest.raises(error, match=words):
         as_encoder(candidate, (1, 4, 4))
 
