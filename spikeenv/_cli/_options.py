@@ -2,19 +2,16 @@
 
 import argparse
 import io
-import itertools
-import os
 import re
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from spikeenv._core import outputs
 from spikeenv._core.arguments import one_of, whole_number
+from spikeenv._core.outputs import check_output, write_picture
 from spikeenv._core.spaces import is_binary, within_unit
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._inspect.fit import fit_stages
@@ -133,17 +130,7 @@ def typed_path(text: str) -> Path:
         raise ValueError(f"{text} starts with ~ but names no home. Give it in full.") from None
 
 
-def check_output(path: Path) -> None:
-    """Refuse a path that cannot be written, before the work that it would lose."""
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
-        raise ValueError(f"There is no folder {path.parent} to write {path.name} into. Make it.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ValueError(f"There is no permission to write {path}. Give another path.")
-
-
-def check_picture(path: Path, writer: str = "spikeenv compare") -> None:
+def check_picture(path: Path, writer: str) -> None:
     """`check_output`, for a file that Matplotlib is to write."""
     endings = [f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes()]
     one_of("A picture's ending", path.suffix.lower(), endings)
@@ -156,29 +143,11 @@ def check_picture(path: Path, writer: str = "spikeenv compare") -> None:
         raise ValueError(
             f"Matplotlib cannot write {path.name} here: {cause}. Give another ending, as .png."
         ) from error
-    outputs.check_output(path, writer)
+    check_output(path, writer)
 
 
 def save_figure(figure: Figure, path: Path, writer: str, **options: Any) -> None:
     """Write `figure` in the format that `path` names, so that `writer` may replace it later."""
     content = io.BytesIO()
     figure.savefig(content, format=path.suffix[1:], **options)
-    outputs.write_picture(path, content.getvalue(), writer)
-
-
-def check_distinct(outputs: Mapping[str, Path], inputs: Iterable[Path]) -> None:
-    """Refuse outputs, given by their flags, that would replace each other or a recording read."""
-    for (flag, path), (other_flag, other) in itertools.combinations(outputs.items(), 2):
-        if _same_file(path, other):
-            raise ValueError(f"{flag} and {other_flag} both name {path}. Give each its own file.")
-    for source, (flag, path) in itertools.product(inputs, outputs.items()):
-        if _same_file(path, source):
-            raise ValueError(f"{path} is the recording itself. Give {flag} another name.")
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    if first.exists() and second.exists():
-        return first.is_file() and first.samefile(second)  # /dev/null can take both
-    one, other = str(first.resolve()), str(second.resolve())
-    # The usual file systems of macOS and Windows ignore case.
-    return one == other if sys.platform == "linux" else one.lower() == other.lower()
+    write_picture(path, content.getvalue(), writer)
