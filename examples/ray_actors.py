@@ -43,7 +43,7 @@ class Actor:
         return self.envs.codec, self.envs.single_action_space.n
 
     def play(self, weights, epsilon, seed):
-        """The entries of one game in each row, game after game, as NumPy arrays."""
+        """The entries of one game in each env, game after game, as NumPy arrays."""
         self.network.load_state_dict(weights)
         torch.manual_seed(seed)
         spikes, info = self.envs.reset(seed=seed)

@@ -89,7 +89,7 @@ class Run:
         self._file.check_free()
         self._file.adopt(None)
         observation = self._envs.reset(seed=seed)
-        self._seed = max(row or 0 for row in np.ravel(seed).tolist())  # reset also takes a list
+        self._seed = max(each or 0 for each in np.ravel(seed).tolist())  # reset also takes a list
         self._warn_of_envs(self._envs_state()[1])
         return observation
 
@@ -145,10 +145,10 @@ class Run:
             )
         self.steps += self._envs.num_envs
         if "game" in info:
-            for row in np.flatnonzero(info["_game"]):
-                score = float(info["game"]["score"][row])
+            for env in np.flatnonzero(info["_game"]):
+                score = float(info["game"]["score"][env])
                 self.games.append((self.steps, score))
-                self.log(score=score, length=info["game"]["length"][row])
+                self.log(score=score, length=info["game"]["length"][env])
             recent = np.mean([score for _, score in self.games[-_RECENT_GAMES:]])
             self._bar.set_postfix_str(f"score {recent:.1f}", refresh=False)
         self._bar.update(min(self.steps, self._total_steps) - self._bar.n)

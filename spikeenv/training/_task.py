@@ -200,8 +200,8 @@ def _check_arguments(source: object, options: Mapping[str, Any]) -> None:
 
 
 def _warn_if_faint(encoder: Encoder, shape: tuple[int, ...]) -> None:
-    rows = 1 + 1000 // math.prod(shape)
-    spikes = encoder.encode(np.ones((rows, *shape), np.float32), range(rows))
+    trials = 1 + 1000 // math.prod(shape)
+    spikes = encoder.encode(np.ones((trials, *shape), np.float32), range(trials))
     if (count := int(spikes.count_nonzero()) / spikes[:, 0].numel()) < 0.9:
         warn(
             f"{encoder} hardly fires: {count:.2g} spikes a decision for the strongest input, so "
