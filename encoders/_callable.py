@@ -129,8 +129,3 @@ def as_stored(encoder: Encoder) -> Encoder:
     if isinstance(encoder, CallableEncoder) and (dt := _own_dt(encoder.function)):
         return replace(encoder, time=encoder.steps * dt, dt=dt)
     return encoder
-
-
-def with_dt_in_ms(encoder: Encoder) -> Encoder:
-    """`encoder`, whose `dt` is always in ms."""
-    return encoder

@@ -15,7 +15,6 @@ from spikeenv._core.arguments import whole_number
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv._envs.policies import Policy, checked_policy, chooser
-from spikeenv.encoders._callable import with_dt_in_ms
 from spikeenv.nn import Spikes, count_operations
 
 # Some envs have no time limit, and a policy that is stuck in one would never finish.
@@ -96,7 +95,7 @@ def scores_under_noise(
         sent += int(spikes.count_nonzero())
         noisy: Any = spikes
         layout: Any = "TB" if source.time_first else "BT"
-        key, dt = (seed << 32) + decisions, with_dt_in_ms(source.encoder).dt
+        key, dt = (seed << 32) + decisions, source.encoder.dt
         if drop:
             noisy = stats.drop_spikes(noisy, layout, drop, seed=key)
         if jitter:
@@ -121,11 +120,16 @@ def assess(envs: BatchedEnvironment, policy: Policy, network: Any) -> dict[str, 
 
     `envs` must begin new games by themselves, so that each decision counted is one of real play.
     """
+    operations = None
     with contextlib.ExitStack() as stack:
-        operations = None
-        with contextlib.suppress(TypeError, ValueError):  # it has no layers to count
+        with contextlib.suppress(TypeError, ValueError):  # it has no weights to count
             operations = stack.enter_context(count_operations(network))
-        scores, spikes, decisions = scores_under_noise(envs, policy, network)
+        try:
+            scores, spikes, decisions = scores_under_noise(envs, policy, network)
+        except NotImplementedError:  # an operator that cannot be counted must not cost the score
+            stack.close()
+            operations = None
+            scores, spikes, decisions = scores_under_noise(envs, policy, network)
     totals: dict[str, float] = {"input_spikes": spikes}
     for name in ("accumulates", "multiply_accumulates", "dense"):
         totals[name] = getattr(operations, name, math.nan)

@@ -1,13 +1,16 @@
 """`count_operations` against worked-out values, and against running each layer on 0s and 1s."""
 
 import copy
+import math
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from spikeenv import BatchedEnvironment
 from spikeenv.nn import count_operations
+from spikeenv.training._evaluate import assess
 from tests import peers
 
 
@@ -184,6 +187,13 @@ def test_what_cannot_be_counted_is_named(way, name):
     network = nn.Sequential(Holder(way))
     with pytest.raises(NotImplementedError, match=f"{name}.*'0'"), count_operations(network):
         network(torch.ones(2, 4))
+
+
+def test_an_agent_that_cannot_be_counted_is_still_scored():
+    network = nn.Bilinear(4, 4, 2)
+    with BatchedEnvironment("CartPole-v1", 2) as envs:
+        found = assess(envs, lambda spikes: network(spikes, spikes).sum(1).argmax(1), network)
+    assert found["scores"].min() >= 8 and math.isnan(found["costs"]["energy"])
 
 
 def test_counting_reads_nothing_back_from_a_device():
