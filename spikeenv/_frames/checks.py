@@ -13,10 +13,8 @@ from spikeenv._core.nested import ArraySpace, Path, leaves, part_name, parts_at,
 from spikeenv._core.spaces import bounds_of
 from spikeenv._frames.misfits import FIX, all_fit, misfit
 from spikeenv._frames.pipeline import Pipeline
-from spikeenv.preprocess import Axes, Crop, Grayscale, Mask, Subsample
 from spikeenv.preprocess._adapters import Function
 from spikeenv.preprocess._axes import ChannelsFirst, guessed_order, is_doubtful, likeliest_order
-from spikeenv.preprocess._flatten import Flatten
 
 FIT = "Give preprocess=spikeenv.fit_stages(env), with the env or its id."
 _OBSERVATIONS = 100
@@ -24,7 +22,6 @@ _OBSERVATIONS = 100
 # liveliest uses by itself. The latter is small also in sound envs, such as MountainCar.
 _LEAST_SHARE, _LEAST_SHARE_OF_ONE = 0.05, 0.002
 _CHANGES_THAT_SHOULD_FIRE = 10  # a rate code may miss a few by chance
-_KEEP_THE_RANGE = (Axes, ChannelsFirst, Flatten, Crop, Mask, Subsample, Grayscale)
 
 
 class Report(NamedTuple):
@@ -163,8 +160,10 @@ class InputChecks:
 
 def _scales_by_declared(pipeline: Pipeline) -> bool:
     """Whether the first stage that changes the values takes its range from the space."""
-    changing = (stage for stage in pipeline.stages if type(stage) not in _KEEP_THE_RANGE)
-    return bool(getattr(next(changing, None), "_has_declared_range", False))
+    for stage, _, _, how in pipeline.traced:
+        if how is None or not how.mixes or how.labels:
+            return bool(getattr(stage, "_has_declared_range", False))
+    return False
 
 
 def doubtful_axes(pipeline: Pipeline) -> list[str]:

@@ -73,7 +73,7 @@ class Observer:
             self.parts = self.temporal.parts
         elif temporal is not None:
             self.temporal = BoundChain(temporal, space, needs.unit_range)
-            self.parts = self.parts if keeps_places(temporal) else []
+            self.parts = self.parts if keeps_places(self.temporal, space) else []
         self.input_space = self.temporal.output_space(space) if self.temporal else space
         self.carry = needs.neurons and carry_for(needs.neurons, self.parts, self.input_space)
         self.frame_space = self.carry.space if self.carry else self.input_space

@@ -14,12 +14,14 @@ from spikeenv._core.arguments import did_you_mean
 from spikeenv._core.nested import Part, children, parts_at
 from spikeenv._core.spaces import FrameSpace, side_by_side, value_range, within_unit
 from spikeenv._frames.presets import Context
-from spikeenv.preprocess import Binarize, Crop, OneHot, Population, Rescale, Stage, Subsample
+from spikeenv.preprocess import Stage
 from spikeenv.preprocess._flatten import Flatten
-from spikeenv.temporal._chain import Temporal, stages_of
+from spikeenv.preprocess._value_map import Traced, origins
+from spikeenv.temporal._chain import BoundChain
 
 if TYPE_CHECKING:
     from spikeenv._frames.pipeline import Pipeline
+    from spikeenv._frames.temporal_parts import TemporalParts
 
 
 @dataclass(frozen=True)
@@ -72,27 +74,29 @@ def require_accepted(key: object, space: Box, accepted: Callable[[Box], bool]) -
         )
 
 
-def parts_after(stages: Sequence[Stage]) -> list[Part]:
-    """Where the parts lie in what `stages` give; none if a stage mixes them."""
-    if not isinstance(stages[0], Parts | Flatten):
+def parts_after(steps: Sequence[Traced]) -> list[Part]:
+    """Where the parts lie in what `steps` give; none if a stage may mix them."""
+    first, *later = steps
+    if not (isinstance(first.stage, Parts | Flatten) and all(s.is_by_value for s in later)):
         return []
-    parts = stages[0].parts()
-    for stage in stages[1:]:
-        if type(stage) is Population:
-            n = stage.n
-            parts = [
-                Part(path, start * n, (*shape[:-1], shape[-1] * n)) for path, start, shape in parts
-            ]
-        elif type(stage) not in (Rescale, Binarize):
-            return []
+    places = origins(later, first.output.shape[0])
+    if places is None or len(steps[-1].output.shape) > 1 or (np.diff(places) < 0).any():
+        return []
+    parts = []
+    for path, start, shape in first.stage.parts():
+        begin, end = places.searchsorted([start, start + math.prod(shape)]).tolist()
+        units = np.unique(np.bincount(places[begin:end] - start, minlength=math.prod(shape)))
+        shape = (*shape[:-1], shape[-1] * units.item()) if len(units) == 1 else (end - begin,)
+        parts += [Part(path, begin, shape)] if end > begin else []
     return parts
 
 
-def keeps_places(temporal: Temporal) -> bool:
-    """Whether a temporal stage gives whole frames side by side, each with its values in place."""
-    return not any(
-        isinstance(s, Population | OneHot | Subsample | Crop) for s in stages_of(temporal)
-    )
+def keeps_places(temporal: "BoundChain | TemporalParts", space: Box) -> bool:
+    """Whether it gives whole frames from `space` side by side, each with its values in place."""
+    places, size = temporal.origins(), math.prod(space.shape)
+    if places is None or len(places) % size:
+        return False
+    return bool((places.reshape(-1, size) == np.arange(size)).all())
 
 
 def split(parts: Sequence[Part], values: Any) -> dict[Any, Any]:

@@ -1,6 +1,7 @@
 """Turns the `preprocess` argument into stages bound to one env's observations."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from spikeenv._frames.presets import PRESETS, Context, Recipe
 from spikeenv.preprocess import Axes, Stage
 from spikeenv.preprocess._adapters import AsFloat, CheckUnit, EachFrame, Function, bound_for_batches
 from spikeenv.preprocess._flatten import Flatten
+from spikeenv.preprocess._value_map import Traced, traced
 
 
 class Pipeline:
@@ -33,6 +35,7 @@ class Pipeline:
     Attributes:
         source: What it reads of the emulator, or None for the observation.
         input_space, space: Those of what it reads, and of its frames.
+        stages, spaces: The bound stages, and the space before each and after the last.
         parts: Where each part of a Dict or Tuple lies in the frame; empty if they are mixed.
     """
 
@@ -44,29 +47,39 @@ class Pipeline:
         for_parts = accepted if len(items) == 1 else lambda _: True
         first = _recipe(items[0], context, for_parts) if items else Recipe(None, context.layout())
         self.source = first.source
-        self.input_space = self._space = context.space_of(first.source)
-        self.stages = self._bind(first.stages)
+        self.input_space = context.space_of(first.source)
+        self.stages: list[Stage] = []
+        self.spaces: list[Any] = [self.input_space]
+        self._add(*first.stages)
         for item in items[1:]:
-            later = Context(self._space, laid_out=True)
-            self.stages += self._bind(_recipe(item, later, accepted).stages)
+            self._add(*_recipe(item, Context(self.spaces[-1], laid_out=True), accepted).stages)
         has_function = any(isinstance(stage, Function) for stage in self.stages)
-        if has_function and not accepted(float_frames(require_box(self, self._space))):
-            self.stages += self._bind([CheckUnit()])
-        self.space = float_frames(require_box(self, self._space))
+        if has_function and not accepted(float_frames(self.spaces[-1])):
+            self._add(CheckUnit())
+        self.space = float_frames(require_box(self, self.spaces[-1]))
         self._shape = self.space.shape
         self.joins_screens = any(isinstance(stage, JoinScreens) for stage in self.stages)
-        self.is_built_in = all(map(_is_built_in, self.stages))
-        self.parts: list[Part] = parts_after(self.stages) if children(context.space) else []
+        self.parts: list[Part] = parts_after(self.traced) if children(context.space) else []
         self._reads_array = isinstance(self.input_space, Box) and not self.joins_screens
 
-    def _bind(self, stages: Sequence[Stage]) -> list[Stage]:
-        bound = []
+    def _add(self, *stages: Stage) -> None:
         for stage in stages:
-            if not _is_built_in(stage) and _is_integer_mask(self._space):
-                bound += self._bind([AsFloat()])
-            stage, self._space = bound_for_batches(stage, self._space)
-            bound.append(stage)
-        return bound
+            if _runs_users_code(stage) and _is_integer_mask(self.spaces[-1]):
+                self._add(AsFloat())
+            bound, space = bound_for_batches(stage, self.spaces[-1])
+            self.stages.append(bound)
+            self.spaces.append(space)
+
+    @cached_property
+    def traced(self) -> list[Traced]:
+        """What each stage does to values."""
+        return traced(self.stages, self.spaces)
+
+    def outputs(self, readings: Any) -> Iterator[Any]:
+        """A batch of what it reads, and then what each stage makes of that."""
+        yield (frames := as_array(readings, self.input_space) if self._reads_array else readings)
+        for stage in self.stages:
+            yield (frames := stage.apply(frames))
 
     def apply(self, readings: Any) -> Array:
         """New float32 frames `(B, ...)` from a list or Gymnasium's batch of what it reads.
@@ -95,7 +108,7 @@ class Pipeline:
             except Exception as own:
                 error = own
             if reason := not self.source and misfit(self.leaves(), reading, of_form_only=True):
-                if self.is_built_in:
+                if not any(map(_runs_users_code, self.stages)):
                     return blame(ValueError(f"{reason} {FIX}"), place)
                 error.add_note(reason)
             return blame(error, place)
@@ -118,12 +131,11 @@ class Pipeline:
 
     def trace(self, reading: Any) -> Iterator[tuple[str, Array]]:
         """Each stage's label and output, from the source on. Before a join, the later screen's."""
-        frames = as_array([reading], self.input_space) if self._reads_array else [reading]
+        frames, *outputs = self.outputs([reading])
         yield self.source or "observation", reading[1] if self.joins_screens else frames[0]
-        for stage in self.stages:
+        for stage, frames in zip(self.stages, outputs, strict=True):
             if isinstance(stage, JoinScreens):
                 yield from stage.trace(reading[1])
-            frames = stage.apply(frames)
             yield _label(stage), frames[0]
 
 
@@ -154,11 +166,10 @@ def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Rec
     return Recipe(None, (*layout, Function(item)))
 
 
-def _is_built_in(stage: Stage) -> bool:
-    """Whether none of a user's code runs in it."""
+def _runs_users_code(stage: Stage) -> bool:
     if isinstance(stage, Parts):
-        return all(pipeline.is_built_in for pipeline in stage.pipelines.values())
-    return is_built_in(stage) and not isinstance(stage, Function | EachFrame)
+        return any(_runs_users_code(s) for own in stage.pipelines.values() for s in own.stages)
+    return not is_built_in(stage) or isinstance(stage, Function | EachFrame)
 
 
 def _is_integer_mask(space: Space[Any]) -> bool:

@@ -13,7 +13,6 @@ from spikeenv._core.nested import exactly_equal
 from spikeenv._core.spaces import (
     FrameSpace,
     bounds_of,
-    image_shape,
     is_binary,
     levels_of,
     require_box,
@@ -23,6 +22,7 @@ from spikeenv._frames.atari.join import JoinScreens, join_of
 from spikeenv.preprocess import Binarize, Crop, Grayscale, Rescale, Stage, Subsample
 from spikeenv.preprocess._axes import ChannelsFirst
 from spikeenv.preprocess._flatten import Flatten
+from spikeenv.preprocess._value_map import ValueMap
 
 Source: TypeAlias = Literal["palette", "gray", "rgb", "ram"]
 
@@ -97,6 +97,9 @@ class Centre(Stage):
         levels = self.apply(levels)
         return FrameSpace(levels[0], levels[-1], box.shape, levels=levels)
 
+    def value_map(self, space: Space[Any]) -> ValueMap:
+        return ValueMap(scale=128, offset=128)
+
 
 def _on_screen(context: Context, source: Source, *stages: Stage) -> Recipe:
     """`stages` on the emulator's `source`, or else on the observation as an image."""
@@ -165,27 +168,18 @@ def _crop42(context: Context) -> Recipe:
     return _on_screen(context, "rgb", Grayscale("mean"), *_PLAYFIELD_84, shrink, Rescale())
 
 
-@dataclass(frozen=True)
-class _MiddleRows(Stage):
-    """The middle 160 rows, whatever the screen's height."""
-
-    def apply(self, frame: Array) -> Array:
-        top = (frame.shape[-2] - 160) // 2
-        return frame[..., top : top + 160, :]
-
-    def output_space(self, space: Space[Any]) -> Box:
-        channels, height, _ = image_shape(self, space.shape)
-        if channels != 3 or height < 160:
-            raise ValueError(
-                f"preprocess='rgb80' needs a colour image of at least 160 rows, got {space.shape}. "
-                "Use Subsample((80, 80)) and Rescale()."
-            )
-        top = (height - 160) // 2
-        return Crop(top, top + 160).output_space(space)
-
-
 def _rgb80(context: Context) -> Recipe:
-    return _on_screen(context, "rgb", _MiddleRows(), Subsample((80, 80), "stride"), Centre())
+    space = context.space_of("rgb" if context.game else None)
+    for stage in () if context.game else context.layout():
+        space = stage.output_space(space)
+    shape = space.shape or ()
+    if len(shape) != 3 or shape[0] != 3 or shape[1] < 160:
+        raise ValueError(
+            f"preprocess='rgb80' needs a colour image of at least 160 rows, got {shape}. "
+            "Use Subsample((80, 80)) and Rescale()."
+        )
+    top = (shape[1] - 160) // 2
+    return _on_screen(context, "rgb", Crop(top, top + 160), Subsample(80, "stride"), Centre())
 
 
 def _ram(context: Context) -> Recipe:

@@ -49,6 +49,16 @@ class TemporalParts(BatchStage):
             own = whole if chain.steps else branch.parts or whole
             self.parts += [Part((*path, *p.path), start + p.start, p.shape) for p in own]
 
+    def origins(self) -> Array | None:
+        """As that of a `BoundChain`."""
+        places, start = [], 0
+        for chain in self.chains.values():
+            if (own := chain.origins()) is None:
+                return None
+            places.append(start + own)
+            start += math.prod(chain.spaces[0].shape)
+        return np.concatenate(places)
+
     def output_space(self, space: Box) -> Box:
         return side_by_side([chain.spaces[-1] for chain in self.chains.values()])
 

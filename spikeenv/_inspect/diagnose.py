@@ -1,7 +1,7 @@
 """`spikeenv.diagnose`: what an env's spikes lose of its observations."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,19 +12,18 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.host import on_host
-from spikeenv._core.nested import part_name
+from spikeenv._core.nested import Part, part_name
 from spikeenv._core.progress import progress_bar
+from spikeenv._core.spaces import is_binary
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, require_spiking
-from spikeenv._frames.parts import keeps_places
 from spikeenv._frames.preprocess_argument import checked_items
 from spikeenv._inspect.inputs import Inputs, samplers_for
 from spikeenv._inspect.outliers import without_outliers
 from spikeenv._wrappers.emulator import observations_are_wrapped
 from spikeenv._wrappers.stack import tuned_for
-from spikeenv.preprocess import Binarize, Population
 from spikeenv.temporal import EventCamera, StepForward
-from spikeenv.temporal._chain import Chain
+from spikeenv.temporal._chain import stages_of
 
 FEWEST_STEPS = 50
 _ENOUGH_VARIANCE = 0.9
@@ -90,13 +89,14 @@ def diagnose(
     env, policy = require_spiking("diagnose", env), checked_policy(policy)
     steps, seed = whole_number("steps", steps, FEWEST_STEPS), whole_number("seed", seed)
     frames, length = frames_of(env), env.encoder.steps
-    before, after = math.prod(frames.pipeline.space.shape), math.prod(env.frame_space.shape)
-    if after % before or not keeps_places(frames.given_temporal):
+    size = math.prod(frames.pipeline.space.shape)
+    places = frames.temporal.origins() if frames.temporal else np.arange(size)
+    if places is None:
         raise ValueError(
             "diagnose cannot follow values through a temporal list that moves them. Put those "
             "stages in preprocess=, or diagnose the env without them."
         )
-    samplers = list(samplers_for(frames.pipeline, length, np.arange(0, after, before)))
+    samplers = list(samplers_for(frames.pipeline, length, places))
     played, quiet = play_with_spikes(env, steps, seed, policy), not flag("progress", progress)
     counted = []  # a temporal stage rightly sends nothing for the change at a reset
     for spikes, info in progress_bar(played, "diagnosing", steps, disable=quiet):
@@ -124,9 +124,13 @@ def _usual(inputs: Inputs) -> Inputs:
 
 
 def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterator[Finding]:
-    temporal = frames_of(env).given_temporal
-    stages = temporal.stages if isinstance(temporal, Chain) else (temporal,)
-    change_code = next((s for s in stages if isinstance(s, EventCamera | StepForward)), None)
+    frames = frames_of(env)
+    temporal, is_by_part = frames.given_temporal, isinstance(frames.given_temporal, Mapping)
+    if is_by_part:
+        _, temporal = frames.observer.source_of(Part(inputs.path, 0, inputs.shape), temporal)
+    change_code = next(
+        (s for s in stages_of(temporal) if isinstance(s, EventCamera | StepForward)), None
+    )
     is_temporal, counts = temporal is not None, getattr(change_code, "max_events", None) is not None
     is_large = math.prod(inputs.shape) > _MOST_NAMED
     # In a picture, a pixel that hardly changes hardly matters. A vector's units may all differ.
@@ -154,6 +158,7 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
         if change_code and (kind == "saturated" or (kind == "silent" and is_undriven)):
             threshold = np.multiply(change_code.threshold, 10 if kind == "saturated" else 0.1)
             mend = f"temporal={replace(change_code, threshold=np.round(threshold, 12).tolist())!r}"
+            mend += f"  # as the entry of {name}" * is_by_part
         how_many = (int(faulty.sum()), judged) if is_large else None
         yield Finding(kind, tuple(names), float(figure), mend, how_many)
 
@@ -169,15 +174,16 @@ def _faults(inputs: Inputs, is_temporal: bool, counts: bool) -> dict[str, tuple[
         saturated = (_by_value(inputs, np.maximum, inputs.drives) == 1).mean(0)
     never_fires, clipped = silent.all(0), beyond.mean(0)
     lost = np.zeros_like(clipped)
-    if coding and isinstance(coding[0], Population):  # it does not clip: its fields fade
+    has_fields = [step.map is not None and step.map.centres is not None for step in coding]
+    if any(has_fields[:1]):  # it does not clip: its fields fade
         faint = _by_value(inputs, np.maximum, inputs.drives) < _FAINT
         lost, clipped = (beyond & faint).mean(0) * (not is_temporal), lost
-    if any(isinstance(stage, Population) for stage in coding) and not is_temporal:
+    if any(has_fields) and not is_temporal:
         kept = _variance_kept_by_fields(inputs, values.clip(low, high))
     else:
         kept = _variance_kept_by_neurons(inputs)
     is_coarse = kept < _ENOUGH_VARIANCE
-    is_thresholded = any(isinstance(stage, Binarize) for stage in coding)
+    is_thresholded = any(is_binary(s.output) and s.output.shape == s.space.shape for s in coding)
     return {
         "silent": (never_fires | (lost > 0), np.where(never_fires, 1, lost)),
         "saturated": ((saturated > 0.9) & (counts | is_coarse | (clipped > 0.9)), saturated),

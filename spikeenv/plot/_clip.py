@@ -14,7 +14,7 @@ from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play, screen_of
 from spikeenv._recording.dataset import Recording
 from spikeenv.plot._frames import shown_range
-from spikeenv.plot._meaning import after_temporal, of_pipeline, of_recording
+from spikeenv.plot._meaning import after_temporal, of_inputs, of_pipeline, of_recording
 from spikeenv.plot._neurons import Neurons
 from spikeenv.temporal import TemporalStage
 
@@ -82,7 +82,8 @@ def played(
         screens.append(None if screen is None else screen.copy())  # an env may reuse its buffer
     inputs, outputs, keys, first = map(np.array, zip(*kept, strict=True))
     before = Frames(inputs, pipeline.space, Neurons(pipeline.space.shape, of_pipeline(pipeline)))
-    after = before.after(temporal, outputs, env.frame_space) if temporal else before
+    neurons = Neurons(env.frame_space.shape, of_inputs(frames_of(env).observer))
+    after = Frames(outputs, env.frame_space, neurons) if temporal else before
     return Clip(before, temporal, after, keys, first, screens)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,13 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from spikeenv._core.nested import Path, children
-from spikeenv._core.spaces import as_box, is_built_in, output_of
+from spikeenv._core.spaces import FrameSpace, as_box
+from spikeenv._frames.observer import Observer
 from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
-from spikeenv._frames.presets import Centre
-from spikeenv.preprocess import CenterSurround, OneHot, Population, Rescale, SplitSign
-from spikeenv.preprocess._adapters import EachFrame, Function
+from spikeenv._frames.temporal_parts import TemporalParts
 from spikeenv.preprocess._flatten import Flatten
+from spikeenv.preprocess._value_map import Traced, ValueMap
 from spikeenv.temporal import EventCamera, FrameDifference, FrameStack, StepForward
 from spikeenv.temporal._chain import BoundChain, Chain, Temporal
 
@@ -65,27 +65,33 @@ def is_colour(shape: Sequence[int], meanings: Sequence[Meaning]) -> bool:
     return len(shape) == 3 and len(names) == 3 and names == list(map(str, numbered(shape)))
 
 
-def by_stage(pipeline: Pipeline, path: Path = ()) -> Iterator[tuple[Box, list[Meaning]]]:
-    """The space and the meanings of each stage's output. `path` leads to the part that it reads."""
-    space, meanings = pipeline.input_space, _observed(pipeline, path)
-    for stage in pipeline.stages:
-        space = output_of(stage, space)
-        meanings = _fitting(_after(stage, meanings, path), space.shape)
-        yield space, meanings
+def by_stage(pipeline: Pipeline) -> Iterator[tuple[Box, list[Meaning]]]:
+    """The space and the meanings of each stage's output."""
+    meanings = _observed(pipeline, ())
+    for step in pipeline.traced:
+        yield step.output, (meanings := _after(step, meanings, ()))
 
 
-def of_pipeline(pipeline: Pipeline, path: Path = ()) -> list[Meaning]:
-    """The meanings of a pipeline's frames."""
-    each = [_observed(pipeline, path), *(meanings for _, meanings in by_stage(pipeline, path))]
-    return _fitting(each[-1], pipeline.space.shape)
+def of_pipeline(pipeline: Pipeline, path: Path = (), later: Sequence[Traced] = ()) -> list[Meaning]:
+    """The meanings of a pipeline's frames, or of what the `later` stages make of those."""
+    meanings = _through(pipeline.traced, _observed(pipeline, path), path)
+    return _through(later, _fitting(meanings, pipeline.space.shape))
 
 
 def after_temporal(temporal: Temporal, space: Box, meanings: list[Meaning]) -> list[Meaning]:
     """The meanings of what `temporal` makes of frames from `space`."""
-    chain = BoundChain(temporal, space)
-    for step, output in zip(chain.steps, chain.spaces[1:], strict=True):
-        meanings = _fitting(_after(getattr(step, "stage", step), meanings, ()), output.shape)
-    return meanings
+    return _through(BoundChain(temporal, space).traced, meanings)
+
+
+def of_inputs(observer: Observer) -> list[Meaning]:
+    """The meanings of what an env's input neurons get."""
+    pipeline, temporal = observer.pipeline, observer.temporal
+    if isinstance(temporal, TemporalParts):
+        each = (
+            _of_part(own, path, temporal.chains[path].traced) for path, own in pipeline.branches()
+        )
+        return [meaning for part in each for meaning in part]
+    return of_pipeline(pipeline, (), temporal.traced if temporal else ())
 
 
 def of_recording(shape: tuple[int, ...], temporal: Mapping[str, Any] | None) -> list[Meaning]:
@@ -94,7 +100,7 @@ def of_recording(shape: tuple[int, ...], temporal: Mapping[str, Any] | None) -> 
     kind = _COPYING.get(name := settings.pop("type", None))
     if name == Chain.__name__ and len(shape) > 2:  # three such planes need not be colours
         return [Meaning(f"plane {place}") for place in range(len(meanings))]
-    words = _copies(kind(**settings)) if kind else ("",)
+    words = kind(**settings).value_map(FrameSpace(0, 1, shape)).labels if kind else ("",)
     count = len(meanings) // len(words)
     each = numbered((count,) if len(shape) < 2 else (count, *shape[-2:]))
     copies = [Meaning(f"{word} {meaning}".strip()) for word in words for meaning in each]
@@ -132,66 +138,59 @@ def _values(name: str, shape: tuple[int, ...]) -> list[Meaning]:
     return [Meaning(f"{name}[{place}]") for place in range(shape[0])]
 
 
-def _after(stage: Any, meanings: list[Meaning], path: Path) -> list[Meaning]:
-    """The meanings after one bound stage; none where they are lost."""
-    if not is_built_in(stage) or isinstance(stage, Function | EachFrame):
-        return []
+def _through(steps: Sequence[Traced], meanings: list[Meaning], path: Path = ()) -> list[Meaning]:
+    for step in steps:
+        meanings = _after(step, meanings, path)
+    return meanings
+
+
+def _after(step: Traced, meanings: list[Meaning], path: Path) -> list[Meaning]:
+    """The meanings after one stage; mere numbers where they are lost."""
+    stage = step.stage
     if isinstance(stage, Parts):
-        return [m for key, own in stage.pipelines.items() for m in _of_part(own, (*path, key))]
-    if isinstance(stage, Flatten):
+        made = [m for key, own in stage.pipelines.items() for m in _of_part(own, (*path, key))]
+    elif isinstance(stage, Flatten):
         parts = (_of_leaf(_part_name((*path, *p)), leaf, stage.one_hot) for p, leaf in stage.kept)
-        return [meaning for part in parts for meaning in part]
-    if not meanings:
-        return []
-    if isinstance(stage, Rescale):
-        return _rescaled(meanings, stage.low, stage.high)
-    if isinstance(stage, Centre):
-        return _rescaled(meanings, 128, 256)
-    if isinstance(stage, Population) and stage._fields:
-        return [
-            Meaning(str(old), f"≈ {round(old.offset + old.scale * centre, 9) + 0:.3g}")
-            for old, centres in zip(meanings, stage._fields[0], strict=True)
-            for centre in centres
-        ]
-    if isinstance(stage, OneHot) and stage._units:
-        units = zip(stage._units.watched, stage._units.values.flat, strict=True)
-        return [Meaning(str(meanings[watched]), f"= {value}") for watched, value in units]
+        made = [meaning for part in parts for meaning in part]
+    elif step.map is None or not meanings:
+        made = []
+    elif step.map.sources is None:
+        made = _copies(step.map, meanings)
+    else:
+        is_by_entry = step.space.shape == (len(meanings), *step.output.shape[1:])
+        made = list(_units(step.map, meanings)) if is_by_entry else []
+    return _fitting(made, step.output.shape)
+
+
+def _copies(how: ValueMap, meanings: list[Meaning]) -> list[Meaning]:
+    """After a stage that gives whole frames, in its own units."""
+    terms = np.broadcast_arrays(how.scale, how.offset)
+    if terms[0].size not in (1, len(meanings)):  # they vary within a channel
+        terms = np.broadcast_arrays(1.0, 0.0)
+    scales, offsets = (np.resize(term, len(meanings)).tolist() for term in terms)
     return [
-        replace(meaning, value=f"{word} {meaning.value}".strip())
-        for word in _copies(stage)
-        for meaning in meanings
+        Meaning(f"{word} {m.value}".strip(), m.detail, m.scale * scale, m.offset + m.scale * offset)
+        for word in how.labels or [""]
+        for m, scale, offset in zip(meanings, scales, offsets, strict=True)
     ]
 
 
-def _copies(stage: object) -> Sequence[str]:
-    """A word for each frame that `stage` puts side by side."""
-    if isinstance(stage, FrameDifference):
-        return [name if name == "frame" else name.upper() for name in stage.channels]
-    if isinstance(stage, FrameStack):
-        return [f"{age} ago" if age else "now" for age in reversed(range(stage.n))]
-    if isinstance(stage, EventCamera | CenterSurround):
-        return "ON", "OFF"
-    if isinstance(stage, StepForward):
-        return "UP", "DOWN"
-    return ("positive", "negative") if isinstance(stage, SplitSign) else ("",)
+def _units(how: ValueMap, meanings: list[Meaning]) -> Iterator[Meaning]:
+    """After a stage that gives each entry units of its own."""
+    for place, source in enumerate(how.sources):
+        old, centre = meanings[source], math.nan if how.centres is None else how.centres[place]
+        if how.labels:
+            yield Meaning(str(old), how.labels[place])
+        elif math.isnan(centre):
+            yield old
+        else:
+            yield Meaning(str(old), f"≈ {round(old.offset + old.scale * centre, 9) + 0:.3g}")
 
 
-def _rescaled(meanings: list[Meaning], low: Any, high: Any) -> list[Meaning]:
-    ends = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
-    if ends[0].size not in (1, len(meanings)):  # bounds that vary within a channel
-        return meanings
-    lows, highs = (np.broadcast_to(end.ravel(), len(meanings)).tolist() for end in ends)
-    return [
-        replace(old, scale=old.scale * (top - bottom), offset=old.offset + old.scale * bottom)
-        if math.isfinite(top - bottom)
-        else old
-        for old, bottom, top in zip(meanings, lows, highs, strict=True)
-    ]
-
-
-def _of_part(pipeline: Pipeline, path: Path) -> list[Meaning]:
+def _of_part(pipeline: Pipeline, path: Path, later: Sequence[Traced] = ()) -> list[Meaning]:
     """One meaning for each value of a part that is flattened beside the others."""
-    meanings, shape = of_pipeline(pipeline, path), pipeline.space.shape
+    meanings = of_pipeline(pipeline, path, later)
+    shape = (later[-1].output if later else pipeline.space).shape
     if len(shape) < 2:
         is_lost = meanings == numbered(shape)
         return _values(_part_name(path), shape) if is_lost else meanings

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from spikeenv._core.aliases import Array
 from spikeenv._envs.rollout import SpikingEnv, frames_of, require_spiking, screen_of
 from spikeenv.plot._frames import axes_or_new, draw_frame, picture_parts, shown_range
-from spikeenv.plot._meaning import Meaning, after_temporal, by_stage, of_pipeline
+from spikeenv.plot._meaning import Meaning, by_stage, of_inputs
 from spikeenv.plot._neurons import Neurons
 from spikeenv.plot._spikes import raster
 
@@ -32,7 +32,7 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     declared[:0] = [(None, [])] * (len(shown) - len(declared))
     if (temporal := frames_of(env).given_temporal) is not None:
         shown.append((type(temporal).__name__.lstrip("_"), latest["delta_obs"]))
-        meanings = after_temporal(temporal, pipeline.space, of_pipeline(pipeline))
+        meanings = of_inputs(frames_of(env).observer)
         declared.append((env.frame_space, meanings))
     for name, part in picture_parts(env, latest["delta_obs"][None]).items():
         shown.append((f"its part {name}", part[0]))

@@ -11,3 +11,4 @@ from ._one_hot import OneHot as OneHot
 from ._ranges import Population as Population
 from ._ranges import Rescale as Rescale
 from ._stage import Stage as Stage
+from ._value_map import ValueMap as ValueMap

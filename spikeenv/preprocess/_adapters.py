@@ -21,6 +21,7 @@ from spikeenv._core.spaces import (
 )
 from spikeenv.preprocess._axes import ChannelsFirst
 from spikeenv.preprocess._stage import Stage
+from spikeenv.preprocess._value_map import InPlace, ValueMap, users_map
 
 
 def bound_for_batches(
@@ -55,6 +56,9 @@ class EachFrame(Stage):
 
     def output_space(self, space: Space[Any]) -> Box:
         return output_of(self.stage, space)
+
+    def value_map(self, space: Space[Any]) -> ValueMap | None:
+        return users_map(self.stage, space)
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,7 @@ def _sample(space: Space[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class AsFloat(Stage):
+class AsFloat(InPlace, Stage):
     """A mask as float32 for users' code, where bytes would wrap around and pass for 0 to 255."""
 
     def apply(self, frame: Array) -> Array:
@@ -138,7 +142,7 @@ class AsFloat(Stage):
 
 
 @dataclass(frozen=True)
-class CheckUnit(Stage):
+class CheckUnit(InPlace, Stage):
     """Declares [0, 1] for what a plain function made, and checks each frame to keep that true."""
 
     in_temporal: bool = False

@@ -11,10 +11,11 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import set_fields
 from spikeenv._core.spaces import FrameSpace, as_box, dtype_space, levels_of, require_box
 from spikeenv.preprocess._stage import Stage
+from spikeenv.preprocess._value_map import Mixing
 
 
 @dataclass(frozen=True)
-class Axes(Stage):
+class Axes(Mixing, Stage):
     """As the first stage, states the observation's axes in place of a guess. Gives `(C, H, W)`.
 
     `order` has a letter for each axis: H and W, and perhaps C, and S for a stack of frames. A stack
@@ -59,7 +60,7 @@ class Axes(Stage):
 
 
 @dataclass(frozen=True)
-class ChannelsFirst(Stage):
+class ChannelsFirst(Mixing, Stage):
     """An array in its env's layout as `(L,)` or `(C, H, W)`, with its values untouched.
 
     Axes before the last three are a stack of images, whose channels are joined.

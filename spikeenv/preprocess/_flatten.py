@@ -11,10 +11,11 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.nested import ArraySpace, Part, Path, leaves, part_name, parts_at
 from spikeenv._core.spaces import as_box, require_box
 from spikeenv.preprocess._stage import Stage
+from spikeenv.preprocess._value_map import Mixing
 
 
 @dataclass(frozen=True)
-class Flatten(Stage):
+class Flatten(Mixing, Stage):
     """Each observation of a batch as one vector, `(B, L)`, in Gymnasium's order of parts.
 
     Parts of no fixed size are left out. With `one_hot`, discrete values get a unit each.

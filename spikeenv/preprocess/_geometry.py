@@ -21,10 +21,11 @@ from spikeenv._core.spaces import (
 )
 from spikeenv.preprocess._filters import resized
 from spikeenv.preprocess._stage import Stage
+from spikeenv.preprocess._value_map import Mixing
 
 
 @dataclass(frozen=True)
-class _Region(Stage):
+class _Region(Mixing, Stage):
     top: int = 0
     bottom: int | None = None
     left: int = 0
@@ -98,7 +99,7 @@ _SELECTIONS = ("nearest", "stride", "max")
 
 
 @dataclass(frozen=True)
-class Subsample(Stage):
+class Subsample(Mixing, Stage):
     """Resize `(C, H, W)` to `size`, which is (height, width), or one number for a square.
 
     "area", "bilinear", "bicubic" and "nearest" give OpenCV's pixels. The first three round 8-bit

@@ -21,6 +21,7 @@ from spikeenv._core.spaces import (
 )
 from spikeenv.preprocess._filters import blurred
 from spikeenv.preprocess._stage import Stage
+from spikeenv.preprocess._value_map import InPlace, Mixing, ValueMap
 
 _WIDEST_BLUR = 1e4  # pixels
 _GRAY_WEIGHTS = {
@@ -31,7 +32,7 @@ _GRAY_WEIGHTS = {
 
 
 @dataclass(frozen=True)
-class Grayscale(Stage):
+class Grayscale(Mixing, Stage):
     """RGB `(3, H, W)` to `(1, H, W)`; a gray frame passes. 8 bits stay 8 bits, the rest is float32.
 
     `method` is "rec601" (OpenCV's gray), "rec709" or "mean".
@@ -94,7 +95,7 @@ class _OfAnyShape(Stage):
 
 
 @dataclass(frozen=True)
-class Binarize(_OfAnyShape):
+class Binarize(InPlace, _OfAnyShape):
     """1 where the value is above `threshold`, else 0, in the same shape.
 
     With `threshold="otsu"` each frame gets the threshold that best splits its own histogram.
@@ -146,6 +147,9 @@ class SplitSign(_OfAnyShape):
         highest = np.concatenate([high, -low]).clip(0)
         return FrameSpace(0, highest, highest.shape)
 
+    def value_map(self, space: Space[Any]) -> ValueMap:
+        return ValueMap(labels=("positive", "negative"))
+
 
 @dataclass(frozen=True)
 class CenterSurround(Stage):
@@ -176,6 +180,9 @@ class CenterSurround(Stage):
         channels, height, width = image_shape(self, box.shape)
         low, high = value_range(box)
         return FrameSpace(0, high - low, (2 * channels, height, width))
+
+    def value_map(self, space: Space[Any]) -> ValueMap:
+        return ValueMap(labels=("ON", "OFF"), mixes=True)
 
 
 def _split_sign(values: Array, axis: int) -> Array:

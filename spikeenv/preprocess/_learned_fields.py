@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array
 from spikeenv._core.spaces import FrameSpace
 from spikeenv.preprocess._stage import Stage
+from spikeenv.preprocess._value_map import ValueMap
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,18 @@ class LearnedFields(Stage):
     def output_space(self, space: Space[Any]) -> Box:
         others = math.prod(self.shape) - len(self.places)
         return FrameSpace(0, 1, (np.size(self.centres) + others,))
+
+    def value_map(self, space: Space[Any]) -> ValueMap | None:
+        if space.shape != self.shape:
+            return None
+        places, mean, std = np.array(self.places, int), np.array(self.mean), np.array(self.std)
+        middle, reach = np.zeros(self.shape), np.full(self.shape, np.inf)
+        middle.flat[places], reach.flat[places] = mean, self.clip * std
+        others = np.delete(np.arange(middle.size), places)
+        centres = np.transpose(mean + std * np.transpose(self.centres))
+        return ValueMap(
+            sources=np.r_[places.repeat(centres.shape[-1]), others],
+            centres=np.r_[centres.ravel(), others * np.nan],
+            low=middle - reach,
+            high=middle + reach,
+        )

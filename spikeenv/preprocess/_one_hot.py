@@ -1,7 +1,7 @@
 """The stage that gives each whole number a unit of its own."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import Space
@@ -12,13 +12,7 @@ from spikeenv._core.arguments import flag, set_fields, whole_number
 from spikeenv._core.describe import ADDED_LATER
 from spikeenv._core.spaces import BINARY, FrameSpace, as_box, bounds_of, require_box
 from spikeenv.preprocess._stage import Stage
-
-
-class _Units(NamedTuple):
-    """For each output unit, the element or channel that it watches and the value that lights it."""
-
-    watched: Array
-    values: Array
+from spikeenv.preprocess._value_map import ValueMap
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,8 @@ class OneHot(Stage):
     n: int | None = None
     low: int = field(default=0, kw_only=True, metadata=ADDED_LATER)
     clip: bool = field(default=False, kw_only=True, metadata=ADDED_LATER)
-    _units: ClassVar[_Units | None] = None  # set by `bind`
+    # Set by `bind`: for each unit, the entry that it watches and the value that lights it.
+    _units: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,7 +50,7 @@ class OneHot(Stage):
         super().bind(box)
         return self if self._units else self._with(_units=self._units_for(box))
 
-    def _units_for(self, box: Box) -> _Units:
+    def _units_for(self, box: Box) -> tuple[Array, Array]:
         rows = box.shape[0]
         if self.n is not None:
             starts, stops = np.full(rows, self.low), np.full(rows, self.low + self.n)
@@ -70,7 +65,7 @@ class OneHot(Stage):
         self._check_output_size(box.shape[1:], int((stops - starts).sum()))
         values = np.concatenate([np.arange(*ends) for ends in zip(starts, stops, strict=True)])
         along_channels = values.reshape(-1, *[1] * (len(box.shape) - 1))
-        return _Units(np.arange(rows).repeat(stops - starts), along_channels)
+        return np.arange(rows).repeat(stops - starts), along_channels
 
     def apply(self, frame: Array) -> Array:
         watched, values = self._units or self._bound_to_shape(frame, "n")._units
@@ -86,6 +81,10 @@ class OneHot(Stage):
 
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, as_box(space))
-        units = self.bind(box)._units
-        assert units is not None
-        return FrameSpace(0, 1, (len(units.watched), *box.shape[1:]), levels=BINARY)
+        watched, _ = self._units or self.bind(box)._units
+        return FrameSpace(0, 1, (len(watched), *box.shape[1:]), levels=BINARY)
+
+    def value_map(self, space: Space[Any]) -> ValueMap:
+        watched, values = self._units or self.bind(space)._units
+        low, high = (self.low, self.low + self.n - 1) if self.n else (-np.inf, np.inf)
+        return ValueMap(sources=watched, labels=[f"= {v}" for v in values.flat], low=low, high=high)

@@ -13,6 +13,7 @@ from spikeenv._core.arguments import real_number, set_fields, whole_number
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of, require_box
 from spikeenv.preprocess._stage import Stage
+from spikeenv.preprocess._value_map import ValueMap
 
 _READ_AS_THEY_ARE = (np.dtype(np.float32), np.dtype(np.uint8))  # each is compiled apart
 _FAR = 2**12  # spans; from here on float32 is off by half a thousandth of one
@@ -134,6 +135,13 @@ class Rescale(Stage, _Ranged):
         lowest, highest = np.where(bounded, 0, low), np.where(bounded, 1, high)
         return FrameSpace(lowest, highest, box.shape, levels=levels)
 
+    def value_map(self, space: Space[Any]) -> ValueMap:
+        low, high = self._range_for(require_box(self, space))
+        bounded = np.isfinite(high - low)
+        scale, offset = np.where(bounded, high - low, 1), np.where(bounded, low, 0)
+        low, high = np.where(bounded, low, -np.inf), np.where(bounded, high, np.inf)
+        return ValueMap(low=low, high=high, scale=scale, offset=offset)
+
 
 def _terms(low: Array, high: Array, shape: tuple[int, ...]) -> tuple[Array, int]:
     """Offset, span, floor and ceiling, `(groups, 4)`, and how many values in a row share them."""
@@ -177,7 +185,7 @@ class Population(Stage, _Ranged):
     low: Any = None
     high: Any = None
     sigma: float | None = None
-    _fields: ClassVar[tuple[Array, Array, int, tuple[int, ...]] | None] = None  # set by `bind`
+    _fields: ClassVar[Any] = None  # set by `bind`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -218,6 +226,11 @@ class Population(Stage, _Ranged):
         self.bind(space)
         shape = require_box(self, space).shape
         return FrameSpace(0, 1, (shape[0] * self.n, *shape[1:]))
+
+    def value_map(self, space: Space[Any]) -> ValueMap:
+        centres = (self._fields or self.bind(space)._fields)[0]
+        sources, low, high = np.arange(len(centres)).repeat(self.n), centres[:, 0], centres[:, -1]
+        return ValueMap(sources=sources, centres=centres.ravel(), low=low, high=high)
 
 
 @kernel

@@ -19,6 +19,7 @@ from spikeenv._core.spaces import (
     looks_channels_last,
     stacks_on_first_axis,
 )
+from spikeenv.preprocess._value_map import ValueMap
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Stage(ABC):
     @abstractmethod
     def output_space(self, space: Space[Any]) -> Box:
         """The space of the outputs for inputs from `space`; a ValueError if it does not fit."""
+
+    def value_map(self, space: Space[Any]) -> ValueMap | None:
+        """What it does to values from `space`, for `diagnose`, `split` and plots, if known."""
+        return None
 
     def _with(self, **values: object) -> Self:
         """A copy with these attributes, of the same class whatever its constructor takes."""

@@ -1,6 +1,8 @@
 """The `temporal` argument: a list of temporal stages, stateless stages and functions."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +14,7 @@ from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._core.spaces import float_frames, output_of, within_unit
 from spikeenv.preprocess import Stage
 from spikeenv.preprocess._adapters import CheckUnit, Function, bound_for_batches
+from spikeenv.preprocess._value_map import Traced, ValueMap, origins, traced
 from spikeenv.temporal._stage import BatchStage, State, TemporalStage, for_batches
 
 
@@ -48,6 +51,9 @@ class Stateless(BatchStage):
     def _load(self, state: State, env: int, own: Any) -> None:
         return None
 
+    def value_map(self, space: Box) -> ValueMap | None:
+        return self.stage.value_map(space)
+
 
 class BoundChain(BatchStage):
     """`temporal` for frames from one space. Each step's output is the next one's input.
@@ -81,6 +87,15 @@ class BoundChain(BatchStage):
         bound, space = bound_for_batches(stage, self.spaces[-1], in_temporal=True)
         self.steps.append(Stateless(bound))
         self.spaces.append(float_frames(space))
+
+    @cached_property
+    def traced(self) -> list[Traced]:
+        """What each step does to values."""
+        return traced(self.steps, self.spaces)
+
+    def origins(self) -> Array | None:
+        """For each flat output, the flat place of the input that it is made from, if known."""
+        return origins(self.traced, math.prod(self.spaces[0].shape))
 
     def output_space(self, space: Box) -> Box:
         return self.spaces[-1]
@@ -131,9 +146,9 @@ def _checked_items(given: object) -> tuple[Any, ...]:
     if hasattr(given, "encode") and callable(given):
         raise TypeError(f"{given} is an encoder. Give it as encoder=.")
     if isinstance(given, type) or not callable(given):
-        mend = " A preset goes in preprocess=." if isinstance(given, str) else ""
+        fix = " A preset goes in preprocess=." if isinstance(given, str) else ""
         raise TypeError(
             "temporal must be an instance of a TemporalStage, such as FrameStack(4), or a list of "
-            f"them, of stateless stages and of functions, got {given!r}.{mend}"
+            f"them, of stateless stages and of functions, got {given!r}.{fix}"
         )
     return (given,)

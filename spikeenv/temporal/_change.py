@@ -11,13 +11,8 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import one_of, real_number, set_fields, whole_number
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import BINARY, FrameSpace, is_binary, value_range
-from spikeenv.temporal._stage import (
-    BatchStage,
-    State,
-    check_buffer,
-    flat,
-    require_unit,
-)
+from spikeenv.preprocess._value_map import InPlace, ValueMap
+from spikeenv.temporal._stage import BatchStage, State, check_buffer, flat, require_unit
 from spikeenv.temporal._window import push
 
 _CHANNELS = ("on", "off", "frame")
@@ -60,6 +55,9 @@ class FrameDifference(BatchStage):
         levels = BINARY if is_binary(space) else None
         return FrameSpace(np.min(ends), np.max(ends), shape, levels=levels)
 
+    def value_map(self, space: Box) -> ValueMap:
+        return ValueMap(labels=[n if n == "frame" else n.upper() for n in self.channels])
+
 
 @kernel
 def _differences(frames: Array, earlier: Array, kinds: tuple[int, ...], outputs: Array) -> None:
@@ -75,7 +73,7 @@ def _differences(frames: Array, earlier: Array, kinds: tuple[int, ...], outputs:
 
 
 @dataclass(frozen=True)
-class Trail(BatchStage):
+class Trail(InPlace, BatchStage):
     """A weighted sum of the last ON differences, oldest first, clamped to 1. Keeps the shape.
 
     The default weights are those of the Breakout agent of Patel et al. 2019 (arXiv:1903.11012).

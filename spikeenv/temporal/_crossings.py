@@ -14,6 +14,7 @@ from spikeenv._core.arguments import real_number, set_fields, whole_number
 from spikeenv._core.describe import ADDED_LATER
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import value_range
+from spikeenv.preprocess._value_map import ValueMap
 from spikeenv.temporal._counts import CountingStage, count_space, counts_in
 from spikeenv.temporal._stage import State, flat, refuse_values
 
@@ -25,6 +26,7 @@ class _Crossings(CountingStage):
     # A value that returns to an old one is a whole number of thresholds away only up to rounding.
     # So a change that falls short by this share of a threshold still counts.
     _slack: ClassVar[float]
+    _directions: ClassVar[tuple[str, str]]
 
     @property
     def _most_events(self) -> int | None:
@@ -67,6 +69,9 @@ class _Crossings(CountingStage):
     def output_space(self, space: Box) -> Box:
         self._check_shape(space.shape)
         return count_space(self.max_events or 1, (2 * space.shape[0], *space.shape[1:]))
+
+    def value_map(self, space: Box) -> ValueMap:
+        return ValueMap(labels=self._directions)
 
     def decode(self, outputs: ArrayLike, start: ArrayLike) -> Array:
         """The frames `(N, C, ...)` that one episode's `outputs`, `(N, 2C, ...)`, add up to.
@@ -120,7 +125,7 @@ class EventCamera(_Crossings):
     off_threshold: float | None = None
     epsilon: float = 0.01
     max_events: int | None = field(default=None, metadata=ADDED_LATER)
-    _slack = 1e-9
+    _slack, _directions = 1e-9, ("ON", "OFF")
 
     def __post_init__(self) -> None:
         for name in ("threshold", "off_threshold", "epsilon"):
@@ -171,6 +176,7 @@ class StepForward(_Crossings):
     _: KW_ONLY
     max_events: int = 1
     _slack = 1e-6  # as float32, 0.7 is less than seven times 0.1
+    _directions = "UP", "DOWN"
 
     def __post_init__(self) -> None:
         given = np.asarray(self.threshold, object)

@@ -11,11 +11,12 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import set_fields, whole_number
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import BINARY, FrameSpace, is_binary
+from spikeenv.preprocess._value_map import InPlace
 from spikeenv.temporal._stage import BatchStage, State, check_buffer, require_unit
 
 
 @dataclass(frozen=True)
-class DeltaHistory(BatchStage):
+class DeltaHistory(InPlace, BatchStage):
     """What is new against `length` frames stored `delta` steps apart. Keeps the shape.
 
     Count the steps since the reset as n = 0, 1, 2, ... While n < length * delta the output is the

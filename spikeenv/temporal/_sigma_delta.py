@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import set_fields, whole_number
 from spikeenv._core.jit import kernel
+from spikeenv.preprocess._value_map import InPlace
 from spikeenv.temporal._counts import CountingStage, count_space, counts_in
 from spikeenv.temporal._stage import State, flat, refuse_values, require_unit
 
@@ -19,7 +20,7 @@ _MOST_ROUNDED_UP = 0.5  # spikes in an episode, so that their number stays withi
 
 
 @dataclass(frozen=True)
-class SigmaDelta(CountingStage):
+class SigmaDelta(InPlace, CountingStage):
     """x in [0, 1] rounded down to a multiple of 1/levels, with the remainder carried. Same shape.
 
         total = remainder + levels * x;  k = floor(total);  remainder = total - k;  output k/levels

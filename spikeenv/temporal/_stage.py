@@ -20,6 +20,7 @@ from spikeenv._core.spaces import (
     value_range,
     within_unit,
 )
+from spikeenv.preprocess._value_map import ValueMap, users_map
 
 State: TypeAlias = tuple[Any, ...]  # arrays `(B, ...)`, or such tuples
 
@@ -49,13 +50,17 @@ class TemporalStage(ABC):
         """The space of the outputs for frames from `space`; by default its shape and range."""
         return Box(space.low, space.high)
 
+    def value_map(self, space: Box) -> ValueMap | None:
+        """What it does to values from `space`, as a preprocessing stage says; None is unknown."""
+        return None
+
     def __call__(self, frames: ArrayLike, *, first: ArrayLike | None = None) -> Array:
         """Run on stored frames `(N, ...)`. `first`, `(N,)` bool, marks where episodes begin."""
         stored = np.asarray(frames, np.float32, order="C")
         if stored.ndim < 2 or not len(stored):
-            mend = " Give a single signal as frames[:, None]." if stored.ndim == 1 else ""
+            fix = " Give a single signal as frames[:, None]." if stored.ndim == 1 else ""
             raise ValueError(
-                f"frames must be (N, ...) with N at least 1, got shape {stored.shape}.{mend}"
+                f"frames must be (N, ...) with N at least 1, got shape {stored.shape}.{fix}"
             )
         if np.isnan(stored).any():
             raise ValueError("frames hold NaN. Fill the gaps first, or leave those frames out.")
@@ -66,10 +71,10 @@ class TemporalStage(ABC):
         declared = self.output_space(Box(stored.min(), stored.max(), shape))
         in_doubt = len(shape) == 2 or looks_channels_last(shape)
         if in_doubt and stacks_on_first_axis(self, shape, declared.shape):
-            mend = "frames[:, None]" if len(shape) == 2 else "frames.transpose(0, 3, 1, 2)"
+            fix = "frames[:, None]" if len(shape) == 2 else "frames.transpose(0, 3, 1, 2)"
             raise ValueError(
                 f"{type(self).__name__} takes frames (N, C, H, W) or (N, L), got shape "
-                f"{stored.shape}. Give {mend}."
+                f"{stored.shape}. Give {fix}."
             )
         return for_batches(self)._run(stored, begins)
 
@@ -153,6 +158,9 @@ class OneByOne(BatchStage):
 
     def _load(self, state: State, env: int, own: Any) -> None:
         state[1][env] = own
+
+    def value_map(self, space: Box) -> ValueMap | None:
+        return users_map(self.stage, space)
 
 
 def for_batches(stage: TemporalStage, shape: tuple[int, ...] | None = None) -> BatchStage:

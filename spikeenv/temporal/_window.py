@@ -10,6 +10,7 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import one_of, set_fields, whole_number
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import FrameSpace, reshaped, value_range
+from spikeenv.preprocess._value_map import InPlace, ValueMap
 from spikeenv.temporal._stage import BatchStage, State, check_buffer
 
 
@@ -49,9 +50,12 @@ class FrameStack(_Window):
         leading = (self.n, channels) if self.axis == "new" else (self.n * channels,)
         return reshaped(space, (*leading, *rest))
 
+    def value_map(self, space: Box) -> ValueMap:
+        return ValueMap(labels=[f"{age} ago" if age else "now" for age in range(self.n)[::-1]])
+
 
 @dataclass(frozen=True)
-class FramePool(_Window):
+class FramePool(InPlace, _Window):
     """The "max" or "mean" of the last `n` frames, filled at a reset with the first frame.
 
     `reduce` may be a function from the stack `(n, ...)`, oldest first, to one frame `(...)`,

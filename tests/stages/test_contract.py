@@ -69,7 +69,8 @@ def frames_of(space):
 
 
 def test_every_public_stage_is_on_the_checklist():
-    assert {type(stage).__name__ for stage, _ in CASES} == set(preprocess.__all__) - {"Stage"}
+    listed = {type(stage).__name__ for stage, _ in CASES}
+    assert listed == {*preprocess.__all__} - {"Stage", "ValueMap"}
 
 
 @every_case

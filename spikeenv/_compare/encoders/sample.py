@@ -63,9 +63,9 @@ class Source(NamedTuple):
 def signal_shape(env: SpikingEnv) -> tuple[int, ...] | None:
     """The shape of what enters the env's temporal stage, if its frames keep that in place."""
     observed = frames_of(env)
-    stage, shape = observed.given_temporal, observed.pipeline.space.shape
-    in_place = stage is not None and keeps_places(stage) and lines_up(env.frame_space.shape, shape)
-    return shape if in_place else None
+    stage, space = observed.temporal, observed.pipeline.space
+    in_place = stage is not None and keeps_places(stage, space)
+    return space.shape if in_place and lines_up(env.frame_space.shape, space.shape) else None
 
 
 def named_columns(labels: Any, count: int) -> dict[str, Array]:
