@@ -16,7 +16,7 @@ from spikeenv._recording.dataset import Recording
 from spikeenv.plot._frames import shown_range
 from spikeenv.plot._meaning import after_temporal, of_inputs, of_pipeline, of_recording
 from spikeenv.plot._neurons import Neurons
-from spikeenv.temporal import TemporalStage
+from spikeenv.temporal._chain import Temporal
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Frames:
         """The values for black and white."""
         return shown_range(self.values, self.space)
 
-    def after(self, stage: TemporalStage, outputs: Array, space: Box) -> "Frames":
+    def after(self, stage: Temporal, outputs: Array, space: Box) -> "Frames":
         """The `outputs`, from `space`, that `stage` has made of these frames."""
         meanings = after_temporal(stage, self.space, list(self.neurons.meanings))
         return Frames(outputs, space, Neurons(space.shape, meanings))
@@ -49,7 +49,7 @@ class Clip:
     """
 
     preprocessed: Frames
-    temporal: TemporalStage | None
+    temporal: Temporal
     frames: Frames
     keys: Array
     first: Array

@@ -178,6 +178,15 @@ def test_it_opens_on_the_input_that_an_env_gives_by_default(game, unmeasured):
     assert_the_code_makes_the_spikes(user)
 
 
+def test_it_shows_a_fault_that_the_env_would_refuse():
+    symbols = TransformObservation(Ball(), lambda x: 5 * x[0, 4], Box(0, 255, (16,)))
+    env, twin = (spikeenv.GymEnvironment(symbols, RegularEncoder(8)) for _ in range(2))
+    user = explore(env, steps=110)
+    assert user.has_picture and "A: RegularEncoder: silent" in user.text
+    with pytest.raises(ValueError, match="none of its neurons has fired"):
+        plot.episode(twin, 110)
+
+
 def test_an_env_with_an_analog_encoder_keeps_its_untuned_input():
     pytest.importorskip("Box2D")
     env = spikeenv.GymEnvironment("LunarLander-v3", RepeatEncoder(2))
@@ -395,7 +404,7 @@ def test_the_code_spells_a_temporal_list_and_an_infinite_setting():
 
 def test_a_threshold_is_one_number_or_one_for_each_element(unmeasured):
     stage = StepForward([0.01, 0.02, 0.03, 0.04])
-    user = explore(spikeenv.GymEnvironment("CartPole-v1", RegularEncoder(1), temporal=stage))
+    user = explore(spikeenv.GymEnvironment("CartPole-v1", RegularEncoder(2), temporal=stage))
     user["threshold"] = "0.1"
     assert user.panel._scene.clip.temporal == StepForward(0.1)
     user["temporal"] = "StepForward"

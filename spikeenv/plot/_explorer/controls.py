@@ -114,10 +114,11 @@ class Menu:
     def _show_settings(self) -> None:
         """On first sight an encoder takes over the window of the one before, or the neighbour's."""
         if self.name not in self._settings:
-            new = self.originals.get(self.name)
+            new: Any = self.originals.get(self.name)
             with suppress(Exception):  # a stage has no window, and Phase refuses a short one
                 last = self.shown.value() or self._neighbour.shown.value()
-                new = replace(new, time=last.time, dt=last.dt) if settings_of(new) else new  # type: ignore[type-var]
+                if last.steps > 1 and settings_of(new):  # most laws need more than one step
+                    new = replace(new, time=last.time, dt=last.dt)
             self._settings[self.name] = Settings(new, self._changed)
         self.shown = self._settings[self.name]
         self.row.children = [self._dropdown, *self.shown.controls.values()]

@@ -12,6 +12,7 @@ from spikeenv._core.spaces import within_unit
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, RegularEncoder
 from spikeenv.plot._explorer.sources import FIT, OWN, Source
+from spikeenv.temporal._chain import BoundChain
 
 NONE = "none"
 _MOST_EVENTS = 5
@@ -71,8 +72,8 @@ def stages_for(space: Box, stages: Mapping[str, Any]) -> list[str]:
     names = []
     for name, stage in stages.items():
         with suppress(ValueError):
-            if stage is None or stage.output_space(space):
-                names.append(name)
+            BoundChain(stage, space)
+            names.append(name)
     return names
 
 

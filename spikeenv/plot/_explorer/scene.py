@@ -10,7 +10,6 @@ import torch
 from spikeenv import stats
 from spikeenv._core.aliases import Array
 from spikeenv._core.limits import check_size
-from spikeenv._core.spaces import float_frames, output_of
 from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose
 from spikeenv._measure.fidelity import fidelity
 from spikeenv._spikes.codec import SpikeCodec
@@ -23,8 +22,7 @@ from spikeenv.plot._frame_panel import moment_of
 from spikeenv.plot._neurons import Region
 from spikeenv.plot._raster_panel import train_of
 from spikeenv.plot._spikes import interval_histogram, population_rate, raster
-from spikeenv.temporal import TemporalStage
-from spikeenv.temporal._chain import Chain
+from spikeenv.temporal._chain import BoundChain, Temporal
 
 SPIKES, DECODED = FRAME_VIEWS = ("spikes", "decoded")
 RASTER = "raster"
@@ -35,15 +33,15 @@ _ONLY_CHANGES = (
 )
 
 
-def through(clip: Clip, stage: TemporalStage | None) -> Clip:
+def through(clip: Clip, stage: Temporal) -> Clip:
     """What an env would have given with this temporal stage in place of the clip's own."""
     before = clip.preprocessed
     if stage is None or stage is clip.temporal:
         return replace(clip, temporal=stage, frames=clip.frames if stage else before)
-    space = float_frames(output_of(stage, before.space))
+    chain = BoundChain(stage, before.space)
+    space = chain.spaces[-1]
     check_size("The frames", {"steps": len(clip.keys), "values": math.prod(space.shape)}, 4)
-    bound = stage.bind(before.space) if isinstance(stage, Chain) else stage
-    outputs = bound(before.values, first=clip.first)
+    outputs = chain._run(before.values, clip.first)
     return replace(clip, temporal=stage, frames=before.after(stage, outputs, space))
 
 

@@ -23,7 +23,7 @@ from spikeenv._wrappers.stack import tuned_for
 from spikeenv.encoders import Encoder, NullEncoder
 from spikeenv.plot._clip import Clip, played, stored
 from spikeenv.preprocess import Axes, Rescale
-from spikeenv.temporal import TemporalStage
+from spikeenv.temporal._chain import Temporal
 
 OWN, TUNED, FIT = "its own", "tuned", "fit"
 SIGNED_PRESETS = ("rgb80", "ram")  # Rescale follows these, since most encoders need [0, 1]
@@ -44,7 +44,7 @@ class Source:
     """
 
     encoder: Encoder | None = None
-    temporal: TemporalStage | None = None
+    temporal: Temporal = None
     hides_signal, repeats, first_episode = False, True, 0
 
     def __init__(self, given: Any, steps: int, seed: int) -> None:
@@ -107,6 +107,7 @@ class SpikingSource(Source):
 
     def __init__(self, given: SpikingEnv, steps: int, seed: int) -> None:
         super().__init__(given, steps, seed)
+        given._alarm.is_on = False  # the explorer shows the faults that it would refuse
         frames, kept = frames_of(given), given._saved_kwargs
         self.encoder = None if isinstance(given.encoder, NullEncoder) else given.encoder
         self.temporal = frames.given_temporal
