@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from timeit import timeit
 
 import gymnasium
 import numpy as np
@@ -13,7 +14,7 @@ from benchmarks.timing import Figure, duration, interleaved
 from spikeenv import BatchedEnvironment, GymEnvironment, diagnose, fit_stages
 from spikeenv.encoders import BernoulliEncoder, RegularEncoder
 from spikeenv.preprocess import Population, Rescale
-from spikeenv.temporal import FrameStack
+from spikeenv.temporal import DeltaHistory, FrameDifference, SigmaDelta, StepForward
 
 CARTPOLE = "CartPole-v1"
 OPTIONS = {"encoder": BernoulliEncoder(8), "preprocess": ["auto", Population(10)]}
@@ -27,7 +28,9 @@ def player(envs, then=lambda result: result):
     def step():
         held[0] = then(envs.step(next(actions)))
 
-    for _ in range(120):  # until episodes end at a steady rate, and the env's watch is over
+    for _ in range(
+        120
+    ):  # until episodes end at a steady rate, and the checks of the first ones are over
         step()
     return step
 
@@ -62,23 +65,41 @@ def play(env, steps):
             env.reset()
 
 
+def temporal_stages() -> Iterator[Figure]:
+    regular = {"encoder": RegularEncoder(8)}  # which the change codes are made for
+    for stage in (DeltaHistory(2, 2), SigmaDelta(8), FrameDifference(), StepForward(0.05)):
+        work = f"1,024 native CartPoles with `{type(stage).__name__}` / without"
+        yield compared(work, native(1024, temporal=stage, **regular), native(1024, **regular), 1.5)
+
+
+def by_id() -> Iterator[Figure]:
+    ours = BatchedEnvironment(CARTPOLE, 256, **OPTIONS)
+    bare = gymnasium.make_vec(CARTPOLE, 256, vectorization_mode="sync")
+    work = "256 CartPoles by id / `SyncVectorEnv` with no spikes"
+    yield compared(work, player(ours), player(bare), 1.5)
+    actions, ratios = np.random.default_rng(0).integers(2, size=(99, 256)), []
+    for _ in range(3):
+        both = BatchedEnvironment(CARTPOLE, 256, **OPTIONS), bare
+        for envs in both:
+            envs.reset(seed=0)
+        seconds = [[timeit(partial(e.step, own), number=1) for e in both] for own in actions]
+        ratios.append(np.divide(*np.sum(seconds, 0)))
+    yield Figure(
+        "The same over a new batch's first 100 observations", np.median(ratios), at_most=1.5
+    )
+
+
 def figures() -> Iterator[Figure]:
     for rows, target in ((1024, 0.6), (16, 1)):
         work = f"{rows:,} native CartPoles / the same by hand in torch"
         yield compared(work, native(rows), by_hand(rows), target)
     yield compared("Time a row, 10,240 rows / 1,024", native(10_240), native(1024), 1.1, scale=0.1)
 
-    for what, options in [
-        ("`FrameStack(1)`", {"temporal": FrameStack(1)}),
-        ("a function", {"preprocess": ["auto", lambda x: x, Rescale(0, 1), Population(10)]}),
-    ]:
-        work = f"1,024 native CartPoles with {what} / without"
-        yield compared(work, native(1024, **options), native(1024), None, rounds=10)
-
-    ours = player(BatchedEnvironment(CARTPOLE, 256, **OPTIONS))
-    bare = player(gymnasium.make_vec(CARTPOLE, 256, vectorization_mode="sync"))
-    yield compared("256 CartPoles by id / `SyncVectorEnv` with no spikes", ours, bare, 1.6)
-
+    function = {"preprocess": ["auto", lambda x: x, Rescale(0, 1), Population(10)]}
+    work = "1,024 native CartPoles with a function / without"
+    yield compared(work, native(1024, **function), native(1024), None, rounds=10)
+    yield from temporal_stages()
+    yield from by_id()
     hopper = GymEnvironment("Hopper-v5", RegularEncoder(5), preprocess=Population(10, -3, 3))
     work = "Hopper, `Population(10, -3, 3)`, Regular, T=5"
     yield against_bare(work, hopper, gymnasium.make("Hopper-v5"), 1.3, steps=200)

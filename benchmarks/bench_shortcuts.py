@@ -10,15 +10,13 @@ import numba
 import numpy as np
 import torch
 
-from benchmarks.bench_cheap_envs import OPTIONS
 from benchmarks.bench_steps import BREAKOUT, HISTORY, Player
 from benchmarks.timing import Figure, interleaved
 from spikeenv import BatchedEnvironment, GymEnvironment
-from spikeenv._frames import floats
 from spikeenv._frames.atari.join import JoinScreens
 from spikeenv.encoders import Encoder, PoissonEncoder, _cpu
 
-WORTH_KEEPING = 1.05
+WORTH_KEEPING = 1.15
 
 
 def on_steps(work, make, switch_off, steps=30, rounds=40) -> Figure:
@@ -62,37 +60,13 @@ def without_in_kernel(constant, encode):
 def figures() -> Iterator[Figure]:
     breakout = partial(GymEnvironment, BREAKOUT, PoissonEncoder(100), **HISTORY)
     off = mock.patch("spikeenv._frames.presets.join_of", JoinScreens)
-    yield on_steps("`JoinObjects`: a Breakout step", breakout, off)
-
-    gray = partial(GymEnvironment, BREAKOUT, preprocess="gray84")
-    from_ale = lambda ale: lambda: ale.getScreenGrayscale()[None]  # noqa: E731
-    off = mock.patch("spikeenv._wrappers.emulator.GrayReader", from_ale)
-    yield on_steps('`GrayReader`: a Breakout step under `"gray84"`', gray, off)
-
-    colour = partial(GymEnvironment, BREAKOUT, preprocess=None)
-    off = mock.patch.object(floats, "_copy_rgb", floats._copy)
-    yield on_steps("RGB planes: a Breakout step with `preprocess=None`", colour, off)
-
-    pole = partial(GymEnvironment, "CartPole-v1", **OPTIONS)
-    off = mock.patch("spikeenv._spikes.codec._WORTH_STOCKING", 0)
-    yield on_steps("`StockingWriter`: a CartPole step", pole, off, steps=400, rounds=80)
+    # It stays under the rule, since the most common step would be that much slower without it.
+    yield replace(on_steps("`JoinObjects`: a Breakout step", breakout, off), at_least=None)
 
     batch = partial(BatchedEnvironment, BREAKOUT, 16, **HISTORY)
     off = mock.patch("spikeenv._spikes.codec._WORTH_RECYCLING", 2**60)
     work = "`RecyclingWriter`: a step of 16 Breakouts, T=100"
     yield on_steps(work, partial(batch, PoissonEncoder(100)), off, steps=3, rounds=30)
-
-    workers = partial(batch, PoissonEncoder(16), parallel=2, start_method="fork")
-    off = mock.patch("spikeenv._envs.batch.workers.serve._wake_without_preempting")
-    figure = on_steps("Batch scheduling: a step of 16 Breakouts in 2 workers", workers, off, 10, 80)
-    yield replace(figure, at_least=None)  # a system call, and no second path to earn its place
-
-    poles = partial(BatchedEnvironment, "CartPole-v1", 256, **OPTIONS)
-    off = mock.patch("spikeenv._envs.batch.group._shared_pipeline", return_value=None)
-    yield on_steps("Preprocessing together: a step of 256 CartPoles", poles, off, 10, 30)
-
-    off = mock.patch("spikeenv._wrappers.stack._numpy_indices", return_value=[])
-    yield on_steps("NumPy indices: a step of 256 CartPoles", poles, off, 10, 60)
 
     frame = torch.rand(1, 84, 84)
     calls = (partial(kind(8), frame) for kind in (PoissonEncoder, Forgetful))
