@@ -11,7 +11,7 @@ from gymnasium import spaces
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import ArraySpace, Path, leaves, part_name, parts_at, unstacked
 from spikeenv._core.spaces import bounds_of
-from spikeenv._frames.misfits import FIX, all_fit, misfit
+from spikeenv._frames.misfits import FIX, misfit, quick_test
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv.preprocess._adapters import Function
 from spikeenv.preprocess._axes import ChannelsFirst, guessed_order, is_doubtful, likeliest_order
@@ -90,7 +90,9 @@ class InputChecks:
         self._numbers = np.zeros(1, int) if numbers is None else numbers
         self._seen = np.zeros(len(self._numbers), int)
         self._leaves = {} if pipeline.source else dict(pipeline.leaves())
-        self._checks_values = checks_values
+        self._tests = {
+            path: quick_test(leaf) for path, leaf in self._leaves.items() if checks_values
+        }
         scaled = {
             (*path, *rest): bounds_of(leaf)
             for path, branch in pipeline.branches()
@@ -110,9 +112,7 @@ class InputChecks:
             self.report = Report(None, doubts, {})
             return
         columns = {(): frames} if self._pipeline.source else self._columns(readings)
-        if self._checks_values and not all(
-            all_fit(leaf, columns.get(path)) for path, leaf in self._leaves.items()
-        ):
+        if not all(fits(columns.get(path)) for path, fits in self._tests.items()):
             each = unstacked(self._pipeline.input_space, readings)
             for number, observation in zip(self._numbers[places], each, strict=True):
                 if reason := misfit(self._leaves.items(), observation):

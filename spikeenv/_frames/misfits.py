@@ -1,11 +1,12 @@
 """Says in words how an observation fails to fit its declared space."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.nested import ArraySpace, Path, part_at, part_name
 from spikeenv._core.spaces import as_box, bounds_of
 
@@ -31,14 +32,24 @@ def misfit(parts: Leaves, observation: Any, *, of_form_only: bool = False) -> st
     return None
 
 
-def all_fit(space: Space[Any], values: Any) -> bool:
-    """Whether a whole batch of values of one part surely fits. If not, ask `misfit` of each."""
-    return (
+def quick_test(space: Space[Any]) -> Callable[[Any], bool]:
+    """Says whether a whole batch of values of `space` surely fits. If not, ask `misfit` of each."""
+    box = as_box(space)
+    if not isinstance(box, spaces.Box):
+        return lambda _: False
+    low, high = _tolerated(box)
+    return lambda values: (
         isinstance(values, np.ndarray)
-        and values.dtype.kind in "biuf"
         and values.shape[1:] == space.shape
-        and not _wrong_values(space, values)
+        and (box.dtype.kind == "f" or values.dtype.kind != "f" or not (values % 1).any())
+        and bool(((values >= low) & (values <= high)).all())
     )
+
+
+def _tolerated(box: spaces.Box) -> tuple[Array, Array]:
+    low, high = bounds_of(box)
+    slack = (box.dtype.kind == "f") * np.nan_to_num(_TOLERATED_SHARE * (high - low), posinf=1e-3)
+    return low - slack, high + slack
 
 
 def _wrong_form(space: Space[Any], value: Any) -> str | None:
@@ -73,18 +84,13 @@ def _wrong_values(space: Space[Any], value: Any) -> str | None:
     array = np.asarray(value)
     if array.dtype.kind == "f" and np.isnan(array).any():
         return "holds NaN"
-    low, high = bounds_of(box)
-    slack = (
-        0 if box.dtype.kind != "f" else np.nan_to_num(_TOLERATED_SHARE * (high - low), posinf=1e-3)
-    )
-    lowest, highest = array.min(), array.max()
     if box.dtype.kind != "f" and array.dtype.kind == "f" and (array % 1).any():
-        return f"holds fractions, from {lowest:.3g} to {highest:.3g}, but {box.dtype} is declared"
-    extremes = array if low.ndim or high.ndim else np.array([lowest, highest])
-    outside = (extremes < low - slack) | (extremes > high + slack)
-    if not outside.any():
+        found = f"from {array.min():.3g} to {array.max():.3g}"
+        return f"holds fractions, {found}, but {box.dtype} is declared"
+    low, high = _tolerated(box)
+    if not (outside := (array < low) | (array > high)).any():
         return None
-    found, start, end = (
-        np.broadcast_to(x, outside.shape)[outside][0] for x in (extremes, low, high)
+    value, start, end = (
+        np.broadcast_to(x, outside.shape)[outside][0] for x in (array, *bounds_of(box))
     )
-    return f"holds {found:.4g}, where {start:.4g} to {end:.4g} is declared"
+    return f"holds {value:.4g}, where {start:.4g} to {end:.4g} is declared"

@@ -38,8 +38,8 @@ class ObserveFrames(InnerWrapper):
         self._keep_raw, self._clip_rewards = options.keep_raw, self.config["clip_rewards"]
         self._finished = True
         self._in_mid_call = False  # the game has moved on from the last frame given out
-        self._last_frames: tuple[Array, ...] = ()  # unless `reading` gives them again
-        self._first: bool | None = None  # whether they began an episode; None before any
+        self._last_output: Array | None = None  # unless `reading` gives it again
+        self._first: bool | None = None  # whether it began an episode; None before any
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         self._in_mid_call = True
@@ -70,10 +70,10 @@ class ObserveFrames(InnerWrapper):
         self.reading = self._stack.reading(observation)
         frames, outputs, keys = self.observer.observe([self.reading], _FIRST[first])
         frame = output = frames[0]
-        self._last_frames = ()
+        self._last_output = None
         if outputs is not frames:
             output = outputs[0]
-            self._last_frames = frame.copy(), output.copy()  # the user may write to them
+            self._last_output = output.copy()  # the user may write to it
         self._first, self._in_mid_call, key = first, False, keys.item()
         info = {**info, "gym_obs": frame, "delta_obs": output, "spike_key": key, "first": first}
         if self._keep_raw:
@@ -84,8 +84,8 @@ class ObserveFrames(InnerWrapper):
         """The `OBSERVATION_KEYS` of the last observation, with frames of their own."""
         if self._first is None:
             raise ResetNeeded("There is no observation yet. Call reset() first.")
-        frames = [frame.copy() for frame in self._last_frames]
-        frames = frames or [self.pipeline.apply([self.reading])[0]] * 2
+        frame = self.pipeline.apply([self.reading])[0]
+        frames = frame, frame if self._last_output is None else self._last_output.copy()
         key = (self.observer.state(0)["next_key"] - 1) % KEY_COUNT
         return dict(zip(OBSERVATION_KEYS, (*frames, key, self._first), strict=True))
 
@@ -108,7 +108,7 @@ class ObserveFrames(InnerWrapper):
         own, latest = state["frames"], state["frames"]["latest"]
         self.observer.restore(0, own)
         self.reading = self._stack.reading(observation)
-        self._last_frames, self._first = (latest["gym_obs"], latest["delta_obs"]), latest["first"]
+        self._last_output, self._first = latest["delta_obs"], latest["first"]
         self.step_count, self._finished = own["step_count"], own["finished"]
         self._in_mid_call = False
         return {**info, **self.latest()}

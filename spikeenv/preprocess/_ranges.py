@@ -16,6 +16,7 @@ from spikeenv.preprocess._stage import Stage
 from spikeenv.preprocess._value_map import ValueMap
 
 _READ_AS_THEY_ARE = (np.dtype(np.float32), np.dtype(np.uint8))  # each is compiled apart
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _FAR = 2**12  # spans; from here on float32 is off by half a thousandth of one
 
 
@@ -238,11 +239,33 @@ def _respond(values: Array, centres: Array, sharpness: Array, pixels: int, out: 
     (channels, n), responses = centres.shape, out.ravel()
     if len(values) * n != len(responses):
         raise ValueError("These frames do not have the shape that Population was bound to.")
-    for plane in range(len(values) // pixels):
-        channel = plane % channels
-        for field in range(n):
+    planes, size = len(values) // pixels, n * pixels
+    at_once = min(max(1024 // size, 1), planes)  # so that the exponents stay in the cache
+    exponents, channel = np.empty(at_once * size), 0
+    for first in range(0, planes, max(at_once, 1)):
+        last, at = min(first + at_once, planes), np.uint64(0)
+        for plane in range(first, last):
             for i in range(pixels):
-                distance = values[plane * pixels + i] - centres[channel, field]
-                responses[(plane * n + field) * pixels + i] = np.exp(
-                    distance**2 * sharpness[channel]
-                )
+                value = values[np.uint64(plane * pixels + i)]
+                for field in range(n):
+                    distance = value - centres[channel, field]
+                    exponents[at + np.uint64(field * pixels + i)] = distance**2 * sharpness[channel]
+            at, channel = at + np.uint64(size), 0 if channel + 1 == channels else channel + 1
+        _exp(exponents, responses[first * size : last * size])
+
+
+@kernel
+def _exp(exponents: Array, out: Array) -> None:
+    """float32(exp(x)) for x up to 0, to the last bit, several times faster than the library's."""
+    for i in range(len(out)):
+        x, y = (-110.0 if exponents[i] < -110 else exponents[i]) / 256, 0.0
+        for term in _TAYLOR:
+            y = y * x + term
+        for _ in range(8):
+            y *= y
+        # y is right to 1e-12, so unless it is that near a tie, it rounds as the true value does.
+        low, high = np.float32(y * (1 - 1e-11)), np.float32(y * (1 + 1e-11))
+        out[i] = low if low == high else np.float32(-1)
+    for i in range(len(out)):
+        if out[i] < 0:
+            out[i] = np.exp(exponents[i])

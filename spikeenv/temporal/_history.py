@@ -74,23 +74,22 @@ def _subtract_stored(
     frames: Array, first: Array, steps: Array, stored: Array, delta: int, outputs: Array
 ) -> None:
     envs, length = stored.shape[:2]
-    new, old, out = frames.reshape(envs, -1), stored.reshape(envs, length, -1), outputs.ravel()
-    size = new.shape[1]
-    total = np.empty(size, np.float32)
+    new, old = frames.reshape(envs, -1), stored.reshape(envs, length, -1)
+    out, size = outputs.reshape(envs, -1), new.shape[1]
     for env in range(envs):
-        n, start = steps[env], np.uint64(env * size)
+        n = steps[env]
         if first[env] or n < length * delta:
-            for i in range(np.uint64(size)):
-                out[start + i] = new[env, i]
+            for i in range(size):
+                out[env, i] = new[env, i]
         else:
             for i in range(size):
-                total[i] = old[env, 0, i]
-            for slot in range(1, length):
+                out[env, i] = 0 if length == 1 else old[env, 0, i]
+            for slot in range(1, length - 1):
                 for i in range(size):
-                    total[i] += old[env, slot, i]
-            for i in range(np.uint64(size)):
-                rise = new[env, i] - total[i]
-                out[start + i] = 0 if rise < 0 else 1 if rise > 1 else rise
+                    out[env, i] += old[env, slot, i]
+            for i in range(size):
+                rise = new[env, i] - (out[env, i] + old[env, length - 1, i])
+                out[env, i] = 0 if rise < 0 else 1 if rise > 1 else rise
         if not first[env] and n % delta == 0:
             slot = np.uint64(n // delta % length)
             for i in range(size):

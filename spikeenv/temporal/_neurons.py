@@ -17,9 +17,10 @@ import numpy as np
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.jit import kernel
-from spikeenv.encoders._cpu import write_uniform
+from spikeenv.encoders import _cpu
 
-f32, i32 = np.float32, np.int32
+f32, i32, u32 = np.float32, np.int32, np.uint32
+_TILE = 512  # neurons at a time, whose state stays in the cache
 _NEGLIGIBLE = 1e-30  # far above the numbers whose arithmetic is slow
 
 
@@ -55,48 +56,34 @@ class InputNeurons:
         """The planes `(B, planes, N)` of one window, for `values` `(B, N)`. Moves `state` on."""
         planes, bits = bit_planes(self.steps)
         values = values if self.gain == 1 else values * self.gain
-        out = np.empty((len(values), planes, values.shape[1]), np.float32)
-        window = (values, first, self.steps, bits, out)
+        words = np.zeros((planes, *values.shape), i32)  # each time step shifts its spikes in
         if self.rule == "regular":
-            _integrate(*window, f32(self.rate), *state)
+            _integrate(values, first, self.steps, words, f32(self.rate), *state)
         elif self.rule == "lif":
-            _leak(*window, self.decay, self.threshold, self.refractory, *state)
+            constants = (self.decay, self.threshold, self.refractory)
+            _leak(values, first, self.steps, words, *constants, *state)
         else:
-            draws = np.empty((len(values), 1 + self.steps, values.shape[1]), np.float32)
-            write_uniform(keys, -1, draws)
-            _draw(*window, draws, f32(self.rate), self.refractory, *state)
-        return out
-
-
-@kernel
-def _store(words: Array, t: int, steps: int, bits: int, out: Array, env: int) -> None:
-    """After time step `t`, move the spikes in `words` to their plane if it is full or the last."""
-    if t % bits == bits - 1 or t == steps - 1:
-        unused, plane = i32(bits - 1 - t % bits), t // bits
-        for i in range(len(words)):
-            out[env, plane, i], words[i] = f32(i32(words[i] << unused)) / f32(2**bits - 1), 0
+            _toss(values, first, self.steps, words, keys, f32(self.rate), self.refractory, *state)
+        if unused := planes * bits - self.steps:
+            words[-1] <<= unused
+        return np.divide(words.swapaxes(0, 1), 2**bits - 1, dtype=f32, order="C")
 
 
 @kernel
 def _integrate(
-    values: Array, first: Array, steps: int, bits: int, out: Array, rate: float, remainders: Array
+    values: Array, first: Array, steps: int, words: Array, rate: float, remainders: Array
 ) -> None:
-    size = values.shape[1]
-    words, charges, sums = np.zeros(size, i32), np.empty(size, i32), np.empty(size, i32)
-    for env in range(len(values)):
-        kept = i32(not first[env])
-        for i in range(size):
-            charge = i32(values[env, i] * rate * f32(2**30))
-            rounded_up = min(i32(charge + (charge >> 23) + 2), i32(2**30))
-            charges[i] = rounded_up if values[env, i] > 0 else i32(0)
-            sums[i] = remainders[env, i] * kept
-        for t in range(steps):
-            for i in range(size):
-                total = i32(sums[i] + charges[i])
-                words[i], sums[i] = i32(words[i] * 2) + (total >> 30), total & (2**30 - 1)
-            _store(words, t, steps, bits, out, env)
-        for i in range(size):
-            remainders[env, i] = sums[i]
+    for env in np.flatnonzero(first):
+        remainders[env] = 0
+    x, sums, charges = values.ravel(), remainders.ravel(), np.empty(values.size, i32)
+    for i in range(len(x)):
+        charge = i32(x[i] * rate * f32(2**30))
+        charges[i] = min(i32(charge + (charge >> 23) + 2), i32(2**30)) if x[i] > 0 else i32(0)
+    for t in range(steps):
+        word = words[t // 8].ravel()
+        for i in range(len(x)):
+            total = u32(u32(sums[i]) + u32(charges[i]))
+            word[i], sums[i] = u32(word[i] * 2) + u32(total >> u32(30)), total & u32(2**30 - 1)
 
 
 @kernel
@@ -104,68 +91,65 @@ def _leak(
     values: Array,
     first: Array,
     steps: int,
-    bits: int,
-    out: Array,
+    words: Array,
     decay: float,
     threshold: float,
     refractory: int,
     rests: Array,
-    means: Array,
+    membranes: Array,
     lacks: Array,
 ) -> None:
-    """The membrane is `mean * (1 - lack)`: the weighted mean of the input since the last spike,
-    times how far it has charged. A constant input is its own mean, with no rounding."""
-    size, least = values.shape[1], np.float64(np.nextafter(f32(threshold), f32(1)))
-    words = np.zeros(size, i32)
-    for env in range(len(values)):
-        x, rest, mean, lack = values[env], rests[env], means[env], lacks[env]
-        for i in range(size):
-            if first[env] or mean[i] < _NEGLIGIBLE:
-                mean[i] = 0
-            if first[env]:
-                rest[i], lack[i] = 0, 1
+    """A constant input x has charged a membrane to `x * (1 - lack)`. So the test is made on x as
+    float32, in the terms of the encoder's table, and no rounding can tell the two apart."""
+    for env in np.flatnonzero(first):
+        rests[env], membranes[env], lacks[env] = 0, 0, 1
+    x, rest, v, lack = values.ravel(), rests.ravel(), membranes.ravel(), lacks.ravel()
+    least, gain = np.nextafter(f32(threshold), f32(1)), 1 - decay
+    for start in range(0, len(x), _TILE):
+        tile = range(np.uint64(start), np.uint64(min(start + _TILE, len(x))))
         for t in range(steps):
-            for i in range(size):
-                left = max(lack[i] * decay, _NEGLIGIBLE)
-                inverse = 1 / (1 - left)
-                weight = 1.0 if lack[i] == 1 else (1 - decay) * inverse
-                now = mean[i] + (x[i] - mean[i]) * weight
-                is_awake = rest[i] == 0
-                fired = is_awake & (now >= max(np.float64(f32(threshold * inverse)), least))
+            word = words[t // 8].ravel()
+            for i in tile:
+                now, left = v[i] * decay + x[i] * gain, max(lack[i] * decay, _NEGLIGIBLE)
+                inverse, is_awake = 1 / (1 - left), rest[i] == 0
+                fired = is_awake & (f32(now * inverse) >= max(f32(threshold * inverse), least))
                 charges = is_awake & (not fired)
-                mean[i], lack[i] = now if charges else 0.0, left if charges else 1.0
-                rest[i] = refractory if fired else max(rest[i] - 1, 0)
-                words[i] = words[i] * 2 + fired
-            _store(words, t, steps, bits, out, env)
+                v[i] = now if charges & (now > _NEGLIGIBLE) else 0.0
+                lack[i] = left if charges else 1.0
+                rest[i] = i32(refractory) if fired else max(i32(rest[i] - 1), i32(0))
+                word[i] = i32(word[i] * 2) + i32(fired)
 
 
 @kernel
-def _draw(
+def _toss(
     values: Array,
     first: Array,
     steps: int,
-    bits: int,
-    out: Array,
-    draws: Array,
+    words: Array,
+    keys: Array,
     rate: float,
     refractory: int,
     rests: Array,
 ) -> None:
-    """`draws`, `(B, 1 + T, N)`, begin with one that sets where an episode finds each neuron."""
-    size = values.shape[1]
-    words, hazards = np.zeros(size, i32), np.empty(size, f32)
+    """The encoder's own rule and stream, but an episode's later windows begin from `rests`.
+
+    numba's cache does not notice edits to `_cpu`. What is called there is pinned, and has none.
+    """
+    size, law = values.shape[1], (rate, i32(refractory), i32(0))
+    own, hazards = np.empty(size, i32), np.empty(size, i32)
     for env in range(len(values)):
-        rest = rests[env]
+        k0, k1 = _cpu._key_words(keys[env])
         for i in range(size):
-            chance = np.float64(np.ceil(values[env, i] * rate * f32(2**24)))
-            # A neuron is awake for 1 - p * refractory of the time, and makes up for the rest then.
-            hazard = i32(chance * 2.0**24 / max(2.0**24 - chance * refractory, chance))
-            hazards[i] = f32(hazard) * f32(2**-24)
-            if first[env]:
-                rest[i] = max(refractory - i32(draws[env, 0, i] * 2.0**24 / max(chance, 1.0)), 0)
+            own[i] = i
+        _cpu._neuron_words(own, size, k0, k1)
+        before, is_first = _cpu._step_words(-1, k0, k1), first[env]
+        for i in range(size):
+            _, hazards[i], rest = _cpu._refractory_setup(values[env, i], own[i], before, 0, law)
+            rests[env, i] = max(rest if is_first else rests[env, i], i32(0))
         for t in range(steps):
+            shared, plane = _cpu._step_words(t, k0, k1), np.uint64(t // 8)
             for i in range(size):
-                fired = (draws[env, 1 + t, i] < hazards[i]) & (rest[i] == 0)
-                rest[i] = i32(refractory) if fired else max(i32(rest[i] - 1), i32(0))
-                words[i] = i32(words[i] * 2) + i32(fired)
-            _store(words, t, steps, bits, out, env)
+                fired, rests[env, i] = _cpu._refractory_step(
+                    own[i], hazards[i], rests[env, i], t, shared, law
+                )
+                words[plane, env, i] = i32(words[plane, env, i] * 2) + i32(fired)

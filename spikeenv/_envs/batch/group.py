@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from ctypes import c_int64
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from spikeenv._core.aliases import Env, Info
+from spikeenv._core.aliases import Array, Env, Info, Step
 from spikeenv._core.blame import blame
 from spikeenv._envs.batch.sub_envs import OUTCOME_KEYS, Summary, Table, write
 from spikeenv._frames.checks import Report
@@ -97,35 +98,33 @@ class EnvGroup:
         }
 
     def reset(self, calls: Mapping[int, tuple[int | None, Info | None]]) -> dict[int, Info]:
-        readings, infos = {}, {}
+        observations, infos = [], {}
         for row, stack, (seed, options) in self._each(calls):
             observation, info = stack.env.reset(seed=seed, options=options)
-            readings[row], infos[row] = stack.reading(observation), self._own(info, observation)
+            observations.append(observation)
+            infos[row] = self._own(info, observation)
             if seed is not None:
                 observer, place = self._places[row]
                 observer.seed(place, seed)
                 stack.env.action_space.seed(seed)
+        rows = np.fromiter(calls, int, len(calls))
         for key in OUTCOME_KEYS:
-            self._table[key][list(calls)] = 0
-        self._observe(readings, set(calls))
+            self._table[key][rows] = 0
+        self._observe(rows, observations, np.ones(len(rows), bool))
         return infos
 
     def step(self, actions: Mapping[int, Any]) -> dict[int, Info]:
         """An env whose action is None is reset instead."""
-        readings, infos, outcomes, begun = {}, {}, [], set()
-        for row, stack, action in self._each(actions):
-            if action is None:
-                (observation, info), outcome = stack.env.reset(), [0.0, False, False]
-                begun.add(row)
-            else:
-                observation, *outcome, info = stack.env.step(action)
-            readings[row] = observation if stack.emulator is None else stack.reading(observation)
-            outcomes.append(outcome)
-            if info or self._keep_raw:
-                infos[row] = self._own(info, observation)
-        self._observe(readings, begun)
+        stacks, busy, outcomes = self._stacks, self._busy, []
+        for row, action in actions.items():
+            busy.value, env = row, stacks[row].env
+            outcomes.append(_as_step(*env.reset()) if action is None else env.step(action))
+        observations, *columns, own = zip(*outcomes, strict=True)
+        each = zip(actions, own, observations, strict=True)
+        infos = {row: self._own(info, seen) for row, info, seen in each if info or self._keep_raw}
         rows, table = np.fromiter(actions, int, len(actions)), self._table
-        results = dict(zip(OUTCOME_KEYS, zip(*outcomes, strict=True), strict=True))
+        self._observe(rows, observations, np.array([action is None for action in actions.values()]))
+        results = dict(zip(OUTCOME_KEYS, columns, strict=True))
         if self._resets_at_end:
             ended = rows[np.logical_or(results["terminated"], results["truncated"])].tolist()
             finals = {
@@ -140,15 +139,19 @@ class EnvGroup:
     def _own(self, info: Info, observation: Any) -> Info:
         return {**info, "raw_obs": copy.deepcopy(observation)} if self._keep_raw else dict(info)
 
-    def _observe(self, readings: Mapping[int, Any], begun: set[int]) -> None:
-        """Enter the frames of these readings by row. In the rows `begun`, an episode begins."""
-        self._busy.value = IDLE
+    def _observe(self, rows: Array, observations: Sequence[Any], first: Array) -> None:
+        """Enter the frames of the `observations` from the envs in these rising `rows`."""
         for observer, own in self._observers:
-            if rows := [row for row in own if row in readings]:
-                places = None if len(rows) == len(own) else np.searchsorted(own, rows)
-                first = np.array([row in begun for row in rows])
-                observed = observer.observe([readings[row] for row in rows], first, places)
-                write(self._table, np.array(rows), observed, first)
+            chosen = np.isin(rows, own) if self._observers[1:] else np.ones(len(rows), bool)
+            mine, readings = rows[chosen], list(compress(observations, chosen.tolist()))
+            if observer.pipeline.source:
+                each = self._each(dict(zip(mine.tolist(), readings, strict=True)))
+                readings = [stack.reading(observation) for _, stack, observation in each]
+            self._busy.value = IDLE
+            if readings:
+                places = None if len(mine) == len(own) else np.searchsorted(own, mine)
+                observed = observer.observe(readings, first[chosen], places)
+                write(self._table, mine, observed, first[chosen])
 
     def report(self, _: Mapping[int, None]) -> dict[int, Report | None]:
         return {own[0]: observer.checks.report for observer, own in self._observers}
@@ -174,3 +177,7 @@ class EnvGroup:
         with ExitStack() as closing:
             for stack in self._stacks.values():
                 closing.callback(stack.env.close)
+
+
+def _as_step(observation: Any, info: Info) -> Step:
+    return observation, 0.0, False, False, info

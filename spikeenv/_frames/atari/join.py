@@ -59,11 +59,12 @@ class JoinObjects(JoinScreens):
         cropped = (1, crop.bottom - crop.top, crop.right - crop.left)
         return boxes, rule, background, cropped, (1, *shrink.size)
 
-    def _join(self, earlier: Array, later: Array) -> Array:
+    def apply(self, frame: Sequence[tuple[Array, Array]]) -> Array:
         boxes, rule, background, cropped, shrunk = self._settings
-        objects, cells = np.empty(cropped, np.uint8), np.empty(shrunk, np.uint8)
-        join_objects(earlier, later, boxes, rule, background, objects)
-        max_of_cells(objects, cells)
+        objects, cells = np.empty(cropped, np.uint8), np.empty((len(frame), *shrunk), np.uint8)
+        for env, (earlier, later) in enumerate(frame):
+            join_objects(earlier, later, boxes, rule, background, objects)
+            max_of_cells(objects, cells[env])
         return cells
 
 
