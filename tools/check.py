@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from spikeenv._frames.atari.games import game_ids
 from spikeenv._inspect.motion import MotionCounter
 from spikeenv._inspect.survey import survey
@@ -34,8 +36,11 @@ class Verdict:
 def check(game: str, seed: int = 0, preprocess: object = "binary") -> Verdict:
     """Measure `STEPS` random steps of the game with this ROM name."""
     counter, still, restless = MotionCounter(), 0, 0
+    earlier = ()
     for step in survey(game_ids()[game], STEPS, seed, preprocess):
         changed = counter.add(step.frame, moving=step.moving)
-        still += step.still
-        restless += step.still and changed
+        is_still = not step.first and all(map(np.array_equal, step.screens, earlier))
+        still += is_still
+        restless += is_still and changed
+        earlier = step.screens
     return Verdict(counter, still, restless)

@@ -47,9 +47,8 @@ def tuned_preprocess(env: Env) -> Any:
 
 def _is_minigrids(space: Any, base: Any) -> bool:
     """Whether it is the view of symbols, of any size, with the direction and the mission."""
-    if not isinstance(space, spaces.Dict) or set(space) != {"direction", "image", "mission"}:
-        return False
-    return space["image"].shape == (base.agent_view_size, base.agent_view_size, 3)
+    is_whole = isinstance(space, spaces.Dict) and set(space) == {"direction", "image", "mission"}
+    return is_whole and space["image"].shape == (base.agent_view_size, base.agent_view_size, 3)
 
 
 def _is_as_measured(space: Any, base: Any, row: dict[str, Any]) -> bool:

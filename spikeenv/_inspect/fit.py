@@ -1,6 +1,7 @@
 """`spikeenv.fit_stages`: ordinary stages whose numbers come from play."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -15,15 +16,14 @@ from spikeenv._core.nested import ArraySpace, leaves, part_at, part_name
 from spikeenv._core.progress import progress_bar
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.spaces import as_box, bounds_of, is_binary, within_unit
-from spikeenv._core.warning import warn
-from spikeenv._envs.action_reader import ActionReader
+from spikeenv._core.warning import SpikeWarning, warn
 from spikeenv._envs.policies import Policy, checked_policy, chooser
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play
+from spikeenv._envs.single import SpikeObservation
 from spikeenv._frames.misfits import FIX, misfit
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.tuned import tuned_preprocess
 from spikeenv._inspect.outliers import LARGEST, without_outliers
-from spikeenv._wrappers.conform import Conform
 from spikeenv._wrappers.emulator import atari_of, observations_are_wrapped
 from spikeenv._wrappers.stack import made
 from spikeenv.preprocess import Axes, OneHot, Population, Rescale, Stage
@@ -67,18 +67,15 @@ def fit_stages(
     fields, policy = whole_number("fields", fields, 2), checked_policy(policy)
     with ExitStack() as stack:
         env = _opened(stack, env)
-        if _shows_atari_screen(env):
-            row = tuned_preprocess(env.unwrapped)
-            return ["binary"] if row == "auto" else row
-        space = (
-            frames_of(env).pipeline.context.space
-            if isinstance(env, SpikingEnv)
-            else env.observation_space
-        )
-        parts = _numeric_parts(space)
+        plain = frames_of(env).env if isinstance(env, SpikingEnv) else env
+        is_screen = len(plain.observation_space.shape or ()) > 1 and atari_of(plain) is not None
+        if is_screen and not observations_are_wrapped(plain):
+            return ["binary"] if (row := tuned_preprocess(plain)) == "auto" else row
+        parts = _numeric_parts(plain.observation_space)
         played = _observations(env, steps, seed, policy)
         shown = progress_bar(played, "fitting", steps, disable=not flag("progress", progress))
-        samples = _samples(parts, shown, steps)
+        with seeded_globals(seed), warnings.catch_warnings(action="ignore", category=SpikeWarning):
+            samples = _samples(parts, shown, steps)
     fitted: dict[Any, Any] = {}
     for (path, leaf), sample in zip(parts, samples, strict=True):
         stages, owner = _stages_for(leaf, sample, fields), fitted
@@ -99,54 +96,25 @@ def _opened(stack: ExitStack, source: Any) -> Env:
     return env if env is source else stack.enter_context(env)
 
 
-def _shows_atari_screen(env: Env) -> bool:
-    if isinstance(env, SpikingEnv):
-        context = frames_of(env).pipeline.context
-        return context.game is not None and context.space.shape != (128,)
-    is_image = len(env.observation_space.shape or ()) > 1
-    return is_image and atari_of(env) is not None and not observations_are_wrapped(env)
+def _observations(env: Env, count: int, seed: int, policy: Policy | None) -> Iterator[Any]:
+    """Raw observations. A plain env is played with empty frames, and its policy sees past them."""
+    spiking = env if isinstance(env, SpikingEnv) else SpikeObservation(env, preprocess=lambda _: 0)
+    frames, choose = frames_of(spiking), None if spiking is env else policy and chooser(policy)
+    acting = (lambda _, info: choose(frames.reading, info)) if choose else policy
+    return (frames.reading for _ in play(spiking, count, seed, acting))
 
 
 def _numeric_parts(space: Space[Any]) -> list[Any]:
-    parts = [
-        (path, leaf)
-        for path, leaf in leaves(space)
-        if isinstance(leaf, ArraySpace) and 0 not in (leaf.shape or ())
-    ]
-    if not parts:
+    arrays = [(path, leaf) for path, leaf in leaves(space) if isinstance(leaf, ArraySpace)]
+    others = [part_name(path) for path, leaf in leaves(space) if not isinstance(leaf, ArraySpace)]
+    if not (parts := [(path, leaf) for path, leaf in arrays if 0 not in (leaf.shape or ())]):
         raise ValueError(
             f"Observations from {space} hold no array of numbers. Give preprocess a function that "
             "makes one."
         )
-    if others := [
-        part_name(path) for path, leaf in leaves(space) if not isinstance(leaf, ArraySpace)
-    ]:
+    if others:
         warn(f"fit_stages leaves out what is no array of numbers: {', '.join(others)}.")
     return parts
-
-
-def _observations(env: Env, count: int, seed: int, policy: Policy | None) -> Iterator[Any]:
-    """Raw observations, over as many episodes as `count` takes."""
-    if isinstance(env, SpikingEnv):
-        frames = frames_of(env)
-        yield from (frames.reading for _ in play(env, count, seed, policy))
-        return
-    env, reader = Conform(env), ActionReader(env.action_space)
-    choose = None if policy is None else chooser(policy)
-    env.action_space.seed(seed)
-    with seeded_globals(seed):
-        (observation, info), over = env.reset(seed=seed), False
-        yield observation
-        for _ in range(count - 1):
-            if over:
-                (observation, info), over = env.reset(), False
-            else:
-                action = (
-                    reader.one(choose(observation, info)) if choose else env.action_space.sample()
-                )
-                observation, _, terminated, truncated, info = env.step(action)
-                over = terminated or truncated
-            yield observation
 
 
 def _samples(parts: list[Any], observations: Any, count: int) -> list[Array]:

@@ -16,13 +16,13 @@ from spikeenv._wrappers.ids import make_env
 
 @dataclass(frozen=True)
 class SurveyStep:
-    """One observation. A reset is neither `moving` nor `still`."""
+    """One observation. A reset is not `moving`."""
 
     env: GymEnvironment  # still at this observation, until the next is asked for
     frame: Array
+    first: bool
     screens: tuple[Array, ...]  # Atari's last two emulator frames, RGB (3, H, W); else empty
     moving: bool
-    still: bool
 
 
 def survey(
@@ -38,21 +38,15 @@ def survey(
     watching: dict[str, Any] = {"on_frame": screens.append} if is_atari else {"keep_raw": True}
     with base, GymEnvironment(base, preprocess=preprocess, **watching) as env:
         earlier: Any = None
-        earlier_edges: Any = None
         for info in play(env, steps + 1, seed):
             first = info["first"]
-            if is_atari:
-                seen = (screens[-1],) * 2 if first else tuple(screens)
-                pair = tuple(screen.transpose(2, 0, 1) for screen in seen)
-                edges = edge_map(pair)
-                still = not first and all(
-                    (a == b).all() for a, b in zip(seen, earlier, strict=True)
-                )
-                moving = not first and moved(edges, earlier_edges)
-                earlier, earlier_edges = seen, edges
-            else:
-                pair = ()
-                still = not first and data_equivalence(info["raw_obs"], earlier, exact=True)
-                moving = not first and not still
-                earlier = info["raw_obs"]
-            yield SurveyStep(env, info["gym_obs"], pair, moving, still)
+            shown = [*screens][-1:] * 2 if first else screens
+            pair = tuple(screen.transpose(2, 0, 1) for screen in shown)
+            now = edge_map(pair) if is_atari else info["raw_obs"]
+            moving = not first and (moved if is_atari else _differ)(now, earlier)
+            yield SurveyStep(env, info["gym_obs"], first, pair, moving)
+            earlier = now
+
+
+def _differ(observation: Any, earlier: Any) -> bool:
+    return not data_equivalence(observation, earlier, exact=True)

@@ -378,3 +378,18 @@ def test_a_finding_on_a_large_part_says_how_many_values_it_is_about():
     env = GymEnvironment(scripted(observations), REGULAR, preprocess=Rescale(0, 1))
     (finding,) = diagnose(env, steps=100)
     assert str(finding).startswith("silent: 15 of 40 changing values in observation (the typical")
+
+
+def test_fitting_gives_the_policy_the_observation_and_seeds_an_env_that_draws_globally():
+    seen = []
+    env = scripted(np.arange(4.0)[:, None])
+    fit_stages(env, steps=4, policy=lambda observation, info: seen.append(observation[0]) or 0)
+    assert seen == [0, 1, 2]
+    noisy = gymnasium.wrappers.TransformObservation(env, lambda x: x + np.random.rand(), None)
+    assert fit_stages(noisy, steps=20) == fit_stages(noisy, steps=20)
+
+
+def test_an_observation_of_another_shape_is_refused_by_name():
+    env = Scripted(spaces.Dict(speed=spaces.Box(0, 1, (2,))), [{"speed": np.zeros(3)}])
+    with pytest.raises(ValueError, match=r"observation\['speed'\] has shape \(3,\)"):
+        fit_stages(env, steps=4)
