@@ -116,7 +116,7 @@ def _usual(inputs: Inputs) -> Inputs:
     values, owners = inputs.values, inputs.owners
     is_usual = values == without_outliers(values, pooled=len(inputs.shape) > 1)
     steps = np.where(is_usual, np.arange(len(values))[:, None], is_usual.argmax(0))
-    by_neuron = {
+    by_neuron: dict[str, Any] = {
         name: np.take_along_axis(getattr(inputs, name), steps[:, owners], 0)
         for name in ("drives", "rates", "estimates")
     }
@@ -227,9 +227,10 @@ def _r_squared(features: Array, targets: Array) -> Array:
 
 def _unit_length(columns: Array) -> Array:
     """Centred and scaled along the first axis, so that no unit matters. A constant gives 0."""
-    centred = columns - columns[0]  # exact for a constant, which its mean may not be
+    centred: Array = columns - columns[0]  # exact for a constant, which its mean may not be
     centred -= centred.mean(0)
-    return centred / _or_one(np.linalg.norm(centred, axis=0))
+    centred /= _or_one(np.linalg.norm(centred, axis=0))
+    return centred
 
 
 def _or_one(divisors: Array) -> Array:
