@@ -97,6 +97,7 @@ def diagnose(
             "stages in preprocess=, or diagnose the env without them."
         )
     samplers = list(samplers_for(frames.pipeline, length, places))
+    env._alarm._may_raise = False  # such faults are what this reports
     played, quiet = play_with_spikes(env, steps, seed, policy), not flag("progress", progress)
     counted = []  # a temporal stage rightly sends nothing for the change at a reset
     for spikes, info in progress_bar(played, "diagnosing", steps, disable=quiet):

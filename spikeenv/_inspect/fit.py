@@ -1,7 +1,6 @@
 """`spikeenv.fit_stages`: ordinary stages whose numbers come from play."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -16,14 +15,15 @@ from spikeenv._core.nested import ArraySpace, leaves, part_at, part_name
 from spikeenv._core.progress import progress_bar
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.spaces import as_box, bounds_of, is_binary, within_unit
-from spikeenv._core.warning import SpikeWarning, warn
+from spikeenv._core.warning import warn
+from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.policies import Policy, checked_policy, chooser
-from spikeenv._envs.rollout import SpikingEnv, frames_of, play
-from spikeenv._envs.single import SpikeObservation
+from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes
 from spikeenv._frames.misfits import FIX, misfit
 from spikeenv._frames.options import FrameOptions
 from spikeenv._frames.tuned import tuned_preprocess
 from spikeenv._inspect.outliers import LARGEST, without_outliers
+from spikeenv._wrappers.conform import Conform
 from spikeenv._wrappers.emulator import atari_of, observations_are_wrapped
 from spikeenv._wrappers.stack import made
 from spikeenv.preprocess import Axes, OneHot, Population, Rescale, Stage
@@ -74,7 +74,7 @@ def fit_stages(
         parts = _numeric_parts(plain.observation_space)
         played = _observations(env, steps, seed, policy)
         shown = progress_bar(played, "fitting", steps, disable=not flag("progress", progress))
-        with seeded_globals(seed), warnings.catch_warnings(action="ignore", category=SpikeWarning):
+        with seeded_globals(seed):
             samples = _samples(parts, shown, steps)
     fitted: dict[Any, Any] = {}
     for (path, leaf), sample in zip(parts, samples, strict=True):
@@ -97,11 +97,15 @@ def _opened(stack: ExitStack, source: Any) -> Env:
 
 
 def _observations(env: Env, count: int, seed: int, policy: Policy | None) -> Iterator[Any]:
-    """Raw observations. A plain env is played with empty frames, and its policy sees past them."""
-    spiking = env if isinstance(env, SpikingEnv) else SpikeObservation(env, preprocess=lambda _: 0)
-    frames, choose = frames_of(spiking), None if spiking is env else policy and chooser(policy)
-    acting = (lambda _, info: choose(frames.reading, info)) if choose else policy
-    return (frames.reading for _ in play(spiking, count, seed, acting))
+    """Raw observations, over as many episodes as `count` takes."""
+    if isinstance(env, SpikingEnv):
+        env._alarm._may_raise = False  # its error advises this very call
+        frames = frames_of(env)
+        return (frames.reading for _ in play_with_spikes(env, count, seed, policy))
+    env.action_space.seed(seed)
+    read, choose = ActionReader(env.action_space).one, policy and chooser(policy)
+    acting = choose and (lambda observation, info: read(choose(observation, info)))
+    return (observation for observation, _ in play_with_spikes(Conform(env), count, seed, acting))
 
 
 def _numeric_parts(space: Space[Any]) -> list[Any]:
@@ -172,7 +176,7 @@ def _stages_for(space: Space[Any], sample: Array, fields: int) -> list[Stage]:
         if kind == box.dtype.kind and (fills_declared or (is_screen and lowest == highest)):
             return [*axes, Rescale()]
         return [*axes, Rescale(*rounded(lowest, highest))]
-    low, high = _ranges(np.array(list(map(layout.apply, sample))), *map(layout.apply, declared))
+    low, high = _ranges(layout.bind(box).apply(sample), *map(layout.apply, declared))
     return [*axes, Rescale(low, high), Population(fields)]
 
 

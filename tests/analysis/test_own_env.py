@@ -393,3 +393,18 @@ def test_an_observation_of_another_shape_is_refused_by_name():
     env = Scripted(spaces.Dict(speed=spaces.Box(0, 1, (2,))), [{"speed": np.zeros(3)}])
     with pytest.raises(ValueError, match=r"observation\['speed'\] has shape \(3,\)"):
         fit_stages(env, steps=4)
+
+
+def test_a_default_env_that_would_refuse_to_go_on_can_be_diagnosed_and_fitted():
+    def faint():
+        symbols = np.uint8(np.arange(6)[:, None])
+        return GymEnvironment(Scripted(spaces.Box(0, 255, (1,), np.uint8), symbols), REGULAR)
+
+    with pytest.raises(ValueError, match="none of its neurons has fired"):
+        played_on = faint()
+        played_on.reset()
+        for _ in range(100):
+            played_on.step(0)
+    with pytest.warns(SpikeWarning, match="none of its neurons has fired"):
+        assert [finding.kind for finding in diagnose(faint(), steps=150)] == ["silent"]
+    assert fit_stages(faint(), steps=150) == [OneHot(16, clip=True)]

@@ -73,7 +73,7 @@ def test_diagnose_finds_nothing_by_default_and_the_row_can_be_pasted(env_id):
     assert eval(repr(row), {name: getattr(preprocess, name) for name in preprocess.__all__}) == row
 
 
-@pytest.mark.parametrize("env_id", ["LunarLander-v3", "Hopper-v5"])
+@pytest.mark.parametrize("env_id", env_play.TRAINING_STEPS)
 def test_diagnose_finds_nothing_in_a_trained_agents_play(env_id):
     observations = np.load(tool.TRAINED_PLAY)[env_id]
     assert findings_on(env_id, observations) == []
