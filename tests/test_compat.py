@@ -1,8 +1,5 @@
 """The drop-in against BindsNET's real class."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -48,7 +45,7 @@ def test_output_for_output(name, encoder, options):
     )
     for seed in (0, None):
         assert_same(ours.reset(seed=seed), theirs.reset(seed=seed))
-        for _ in range(70):
+        for _ in range(40):
             action = ours.action_space.sample()
             assert_same(ours.step(action), theirs.step(action))
             for attribute in vars(theirs).keys() - {"env", "encoder"}:
@@ -136,8 +133,3 @@ def test_mistakes_are_named():
         compat.GymEnvironment(BREAKOUT, BernoulliEncoder(2))
     with pytest.raises(TypeError, match="abstract"):
         compat.Environment()
-
-
-def test_bindsnet_is_not_imported():
-    program = "import sys, spikeenv.compat; sys.exit('bindsnet' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -67,6 +67,9 @@ def differences(saved: Any, current: Any, name: str = "") -> Iterator[str]:
 
 def argument_to_add(saved: Mapping[str, Any], current: Mapping[str, Any]) -> str:
     """A sentence, led by a space, if a stored env had a preset that the current one lacks."""
-    was, now = (config.get("rows", [config])[0].get("preprocess") for config in (saved, current))
-    is_preset = isinstance(was, list) and len(was) == 1 and isinstance(was[0], str)
-    return f" Add preprocess={was[0]!r}." if is_preset and was != now else ""
+    stored, now = (config.get("rows", [config])[0] for config in (saved, current))
+    was = stored.get("preprocess")
+    if was == now.get("preprocess") or not isinstance(was, list) or list(map(type, was)) != [str]:
+        return ""
+    is_auto = was == ["binary"] and "game" in stored.get("env_kwargs", ())  # as Atari's is stored
+    return f" Add preprocess={'auto' if is_auto else was[0]!r}."

@@ -59,27 +59,20 @@ class ActionReader:
         return action.dtype is self._space.dtype
 
     def many(self, actions: Any, count: int) -> Any:
-        """One action for each of `count` rows, as Gymnasium's batch of them."""
-        listed = isinstance(actions, list)  # an action a row, not Gymnasium's batch of parts
+        """One action for each of `count` envs, as Gymnasium's batch of them."""
+        listed = isinstance(actions, list)  # an action for each env, not Gymnasium's batch of parts
         if self._parts and not listed:
             return joined(self._space, [r.many(part, count) for r, part in self._split(actions)])
         if self._parts or self._space.shape is None:
             if len(actions) != count:
-                raise ValueError(f"Expected {count} actions, one a row, got {len(actions)}.")
+                raise ValueError(f"Expected {count} actions, one for each env, got {len(actions)}.")
             return stacked(self._space, [self.one(action) for action in actions])
         array = self._numbers(actions)
-        if self._indices and array.shape == (count,) and array.dtype.kind in "iu":
-            indices = array.astype(np.int64)
-            if not np.count_nonzero(
-                (indices - self._indices.start).view(np.uint64) >= len(self._indices)
-            ):
-                return indices
         if count == 1 and not self._fits(array.shape, 1):
             return np.array([self.one(array)])
         if not self._fits(array.shape, count):
             raise ValueError(
-                f"Expected {count} actions, one a row and each {self._wanted()}, got shape "
-                f"{array.shape}."
+                f"Expected {count} actions, each {self._wanted()}, got shape {array.shape}."
             )
         return self._checked(array, in_batch=True)
 
@@ -125,7 +118,7 @@ class ActionReader:
                 legal &= values == np.floor(values)
         if not legal.all():
             row = int(legal.argmin())
-            where = f" for row {row}" if in_batch else ""
+            where = f" for sub-environment {row}" if in_batch else ""
             raise ValueError(
                 f"The action {rows[row].tolist()}{where} is not legal: it must be {self._wanted()}."
             )

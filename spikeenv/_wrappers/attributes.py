@@ -15,10 +15,6 @@ from spikeenv._core.aliases import Env, Info
 _DEPTH = 3
 _Generator = np.random.Generator | np.random.RandomState | random.Random
 _NUMBER_TYPES = (bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64)
-# Words in the names of attributes that may differ between two envs that play the same game.
-_NOT_PART_OF_PLAY = {"render", "screen", "window", "camera", "width", "height", "size", "metadata"}
-_NOT_PART_OF_PLAY |= {"ezpickle", "kwargs", "seed", "time", "id", "pid", "port", "client"}
-_CLOCK_SECONDS = 1e9  # a float beyond this is taken for the time of day
 _MOST_ITEMS, _MOST_ELEMENTS = 2000, 2**20  # an env may hold a whole dataset
 
 
@@ -42,12 +38,9 @@ def data_digests(env: Env) -> dict[str, int]:
     return {
         name: digest(value)
         for name, value in vars(env).items()
-        if isinstance(value, np.ndarray | list | tuple | dict) and _may_decide_play(name)
+        if isinstance(value, np.ndarray | list | tuple | dict)
+        if not name.startswith("_ezpickle")  # Gymnasium's copy of the arguments has render_mode
     }
-
-
-def _may_decide_play(name: str) -> bool:
-    return _NOT_PART_OF_PLAY.isdisjoint(name.lower().split("_"))
 
 
 class CarriedState:
@@ -114,10 +107,8 @@ class CarriedState:
         """A digest of each number and array of the first part, where a hidden goal would be."""
         return {
             path.removeprefix("0."): digest(value)
-            for path, _, name, value in self._attributes()
-            if path.startswith("0.") and _may_decide_play(name)
-            if not isinstance(value, _Generator | bool)
-            if not (isinstance(value, float) and value > _CLOCK_SECONDS)
+            for path, _, _, value in self._attributes()
+            if path.startswith("0.") and not isinstance(value, _Generator)
         }
 
     def generators_digest(self) -> int:

@@ -1,9 +1,7 @@
 """The one wrapper that talks to ALE."""
 
-import itertools
 import math
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any, NoReturn
 
 import gymnasium
@@ -28,25 +26,12 @@ _SETTINGS = (
     "max_num_frames_per_episode",
     "sound_obs",
 )
-_PRIVATE_NAMES = ("_action_set", "_ezpickle_kwargs", "_frameskip", "_game", "_get_info", "_get_obs")
 
 
 def atari_of(env: Env) -> AtariEnv | None:
     """The ALE env at the bottom of `env`, unless a subclass has changed how it plays."""
     base = env.unwrapped
-    if not isinstance(base, AtariEnv) or type(base).step is not AtariEnv.step:
-        return None
-    # Reading the game as a plain image env instead would silently give other frames.
-    missing = [name for name in _PRIVATE_NAMES if not hasattr(base, name)]
-    missing += [
-        name for name in _SETTINGS if name not in getattr(base, "_ezpickle_kwargs", _SETTINGS)
-    ]
-    if missing:
-        raise ImportError(
-            f"ale-py {version('ale-py')} has no {missing[0]}, which spikeenv needs to play Atari "
-            "games. Upgrade spikeenv, or run: pip install 'ale-py==0.12.*'"
-        )
-    return base
+    return base if isinstance(base, AtariEnv) and type(base).step is AtariEnv.step else None
 
 
 def observations_are_wrapped(env: Env) -> bool:
@@ -59,17 +44,7 @@ def observations_are_wrapped(env: Env) -> bool:
 
 def _reader(ale: ALEInterface, source: Source | None) -> Callable[[], Array | None]:
     if source == "palette":
-        # Only the last two are ever in use, and memory that is used again is still in the cache.
-        screens = itertools.cycle(
-            [(s[0], s) for s in np.empty((2, 1, *ale.getScreenDims()), np.uint8)]
-        )
-
-        def read_palette() -> Array:
-            plane, screen = next(screens)
-            ale.getScreen(plane)
-            return screen  # type: ignore[no-any-return]
-
-        return read_palette
+        return lambda: ale.getScreen()[None]
     if source == "gray":
         return lambda: ale.getScreenGrayscale()[None]
     if source == "rgb":

@@ -20,7 +20,7 @@ from spikeenv._wrappers.base import InnerWrapper, wrappers_of
 from spikeenv._wrappers.emulator import Emulator
 
 _CARRY_STATE_ACROSS_RESETS = ("NormalizeObservation", "NormalizeReward", "Autoreset")
-_LONGEST_GUESSED = 100_000  # steps noted of a third-party env, whose episodes may never end
+_LONGEST_UNVOUCHED = 100_000  # steps noted of a third-party env, whose episodes may never end
 CUT_SHORT = (
     "A call on this env was cut short, by Ctrl-C or an error, so its game cannot be saved. Keep "
     "your last checkpoint; a reset(seed=...) makes the env saveable again."
@@ -36,10 +36,11 @@ class Journal(InnerWrapper):
         parts = [*(w for w in wrappers_of(env) if not isinstance(w, InnerWrapper)), env.unwrapped]
         unknown = [part for part in (parts[:-1] if emulator else parts) if not _is_known(part)]
         self._obstacle = _obstacle(parts, unknown)
-        is_guessed = bool(unknown) and self._obstacle is None
-        self._carried = CarriedState([parts[-1], *unknown]) if is_guessed else None
+        self._is_vouched_for = not unknown
+        # Also of an env that is vouched for, which may have been saved before it was.
+        self._carried = CarriedState([self._base, *unknown])
         self._as_made = {} if emulator or self._obstacle else data_digests(env.unwrapped)
-        self._longest = 0 if self._obstacle else _LONGEST_GUESSED if is_guessed else sys.maxsize
+        self._longest = 0 if self._obstacle else _LONGEST_UNVOUCHED if unknown else sys.maxsize
         self._start: Info = {}
         self._actions: list[Any] = []
         self._steps_begun, self._score = 0, 0.0
@@ -51,7 +52,7 @@ class Journal(InnerWrapper):
             generator = self._base.np_random
             start = {"seed": seed, "options": _copied(options)}
             start["console"] = self._emulator.snapshot() if self._emulator else None
-            if self._carried is None:
+            if self._is_vouched_for:
                 start["random"] = generator.bit_generator.state
             else:
                 start["carried"] = self._carried.save()
@@ -79,7 +80,7 @@ class Journal(InnerWrapper):
             )
         if self._steps_begun != len(self._actions):
             raise RuntimeError(CUT_SHORT)
-        checks = {"checksum": self._checksum(), "attributes": self._attributes()}
+        checks = {"checksum": self._checksum(self._start), "attributes": self._attributes()}
         # As one array, since each array of a checkpoint costs a file in its archive.
         actions = stacked(self.action_space, self._actions) if self._actions else []
         return {**self._start, "actions": actions, **checks}
@@ -89,7 +90,7 @@ class Journal(InnerWrapper):
         generator = self._base.np_random
         if "random" in state:
             generator.bit_generator.state = state["random"]
-        elif self._carried is not None:
+        else:
             self._carried.restore(state["carried"])
         if self._emulator is None:
             return self._replay(state)
@@ -110,10 +111,11 @@ class Journal(InnerWrapper):
                 raise RuntimeError(
                     f"This env has another {name!r} than the saved one had, so it would go on with "
                     "another game. If that is drawn when the env is made, as FrozenLake's map can "
-                    "be, draw it once for both. If it does not affect play, set "
-                    "env.unwrapped.replayable = True and load again. Or call reset() to go on."
+                    "be, draw it once for both. If it does not affect play, as a time of day does "
+                    "not, set replayable = True on env.unwrapped or its class, and load again. Or "
+                    "call reset() to go on."
                 )
-        if self._checksum() != state["checksum"]:
+        if self._checksum(state) != state["checksum"]:
             raise RuntimeError(
                 "Replaying the saved episode led to another observation than the saved one, so "
                 "the env depends on more than np_random and the actions, or has changed since. "
@@ -127,12 +129,12 @@ class Journal(InnerWrapper):
             return {}
         now = data_digests(self._base)
         constants = {name: crc for name, crc in now.items() if self._as_made.get(name) == crc}
-        return constants | (self._carried.value_digests() if self._carried else {})
+        return constants | ({} if self._is_vouched_for else self._carried.value_digests())
 
-    def _checksum(self) -> int:
+    def _checksum(self, start: Info) -> int:
         if self._emulator is not None:
             return zlib.crc32(self._emulator.ram().tobytes())
-        if self._carried is not None:  # nobody has vouched for this env, so more is compared
+        if "carried" in start:  # nobody had vouched for this env, so more is compared
             return digest([self._observation, self._score, self._carried.generators_digest()])
         # Stored checkpoints hold this one. Gymnasium cannot flatten every space or text.
         with suppress(NotImplementedError, KeyError, IndexError):

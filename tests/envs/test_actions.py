@@ -92,7 +92,7 @@ def test_batches_of_actions(space, given, played):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ([1, 4], "4 for row 1"),
+        ([1, 4], "4 for sub-environment 1"),
         ([1], "Expected 2 actions"),
         (1, "Expected 2"),
         ([1] * 3, "Expected 2"),

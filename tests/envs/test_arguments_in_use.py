@@ -6,13 +6,13 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from ale_py.env import AtariEnv
 from omegaconf import OmegaConf
 
 from spikeenv import BatchedEnvironment, EpisodeRules, GymEnvironment, SpikeWarning
 from spikeenv.encoders import BernoulliEncoder, RegularEncoder
 from spikeenv.preprocess import CenterSurround, OneHot, Population, Subsample
 from spikeenv.temporal import EventCamera
+from tests.fakes import Noise
 from tests.stages.test_contract import FOR_ANY, FOR_IMAGES
 
 
@@ -117,12 +117,4 @@ def test_a_game_with_no_version_is_v4():
 )
 def test_absurd_stages_are_refused_before_anything_is_allocated(make):
     with pytest.raises(ValueError, match=r"at most 10000|above the limit"):
-        GymEnvironment("ALE/Pong-v5", preprocess=make())
-
-
-@pytest.mark.parametrize("name", ["_action_set", "_frameskip", "_game", "_ezpickle_kwargs"])
-def test_an_ale_without_a_private_name_is_named(name):
-    game = AtariEnv("pong")
-    delattr(game, name)
-    with pytest.raises(ImportError, match=f"has no {name}.*pip install"):
-        GymEnvironment(game)
+        GymEnvironment(Noise(), preprocess=make())

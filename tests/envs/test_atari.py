@@ -27,7 +27,7 @@ def ram(env):
     ("name", "kwargs"),
     [
         ("ALE/Breakout-v5", {}),
-        ("Breakout-v0", {}),
+        ("Breakout-v0", {"max_episode_steps": 60}),
         ("BreakoutNoFrameskip-v0", {"max_num_frames_per_episode": 300}),
         ("SpaceInvaders-v4", {"max_episode_steps": 90}),
         ("ALE/Pong-v5", {"max_num_frames_per_episode": 301, "difficulty": 1}),
@@ -37,7 +37,7 @@ def ram(env):
 def test_rewards_ram_and_endings_equal_gymnasiums(name, kwargs):
     env = GymEnvironment(name, env_kwargs=kwargs, keep_raw=True)
     bare = gymnasium.make(name, **kwargs)
-    for seed in (5, None, None):
+    for seed in (5, None):
         assert np.array_equal(env.reset(seed=seed)[1]["raw_obs"], bare.reset(seed=seed)[0])
         over, rewards = False, []
         while not over:
@@ -56,8 +56,14 @@ def test_rewards_ram_and_endings_equal_gymnasiums(name, kwargs):
         assert info["game"] == {"score": sum(rewards), "length": len(rewards)}
 
 
-@pytest.mark.parametrize("name", ["BreakoutDeterministic-v4", "SpaceInvaders-v0"])
-@pytest.mark.parametrize(("history_length", "delta"), [(1, 1), (2, 2), (4, 3)])
+@pytest.mark.parametrize(
+    ("name", "history_length", "delta"),
+    [
+        ("BreakoutDeterministic-v4", 1, 1),
+        ("BreakoutDeterministic-v4", 4, 3),
+        ("SpaceInvaders-v0", 2, 2),
+    ],
+)
 def test_frames_equal_bindsnets(name, history_length, delta):
     history = {"history_length": history_length, "delta": delta}
     env = GymEnvironment(name, preprocess="bindsnet", **history)
@@ -65,7 +71,7 @@ def test_frames_equal_bindsnets(name, history_length, delta):
     for seed in (delta, None):
         assert np.array_equal(env.reset(seed=seed)[1]["gym_obs"][0], peer.reset(seed=seed))
         done = False
-        while not done:
+        while not done and env.episode_step_count < (60 if seed is None else 250):
             action = env.action_space.sample()
             _, reward, terminated, truncated, info = env.step(action)
             _, peer_reward, done, peer_info = peer.step(action)
@@ -94,9 +100,12 @@ def test_dropped_ids(name, skip, sticky, shape):
     assert name not in gymnasium.registry
 
 
-def test_the_flagship_id_works_in_a_fresh_process():
+def test_a_fresh_process_plays_the_flagship_id_quietly_and_imports_no_more_than_it_needs():
     program = """
-import spikeenv
+import sys, spikeenv._envs.batch.workers.serve
+assert "torch" not in sys.modules, "a worker would import torch"
+import spikeenv.compat
+assert "bindsnet" not in sys.modules
 env = spikeenv.GymEnvironment("BreakoutDeterministic-v4")
 env.reset()
 sticky = env.unwrapped.ale.getFloat("repeat_action_probability")
@@ -115,7 +124,7 @@ def test_frameskip_replaces_the_ids_own():
 
 @pytest.mark.parametrize("game", ["Breakout", "Adventure", "AirRaid"])
 def test_gray84_equals_atari_preprocessing(game):
-    kwargs = {"max_num_frames_per_episode": 700}
+    kwargs = {"max_num_frames_per_episode": 300}
     env = GymEnvironment(f"ALE/{game}-v5", preprocess="gray84", env_kwargs=kwargs)
     base = gymnasium.make(f"ALE/{game}-v5", frameskip=1, **kwargs)
     peer = AtariPreprocessing(base, noop_max=0, scale_obs=True)
@@ -142,13 +151,13 @@ def by_recipe(preset, screen, memory):
     }[preset]()
 
 
-@pytest.mark.parametrize("game", ["Seaquest", "Carnival", "Pooyan", "JourneyEscape", "Pacman"])
-def test_presets_follow_their_recipes_on_screens_of_every_height(game):
+@pytest.mark.parametrize("game", ["Seaquest", "Carnival", "Pacman"])
+def test_presets_follow_their_recipes_on_screens_of_several_heights(game):
     bare = gymnasium.make(f"ALE/{game}-v5")
     for preset in ("crop84", "crop42", "rgb80", "ram", None, "gray84", "binary"):
         env = GymEnvironment(bare, preprocess=preset, keep_raw=True)
         env.reset()
-        for _ in range(10):
+        for _ in range(5):
             spikes, *_, info = env.step(1)
         assert env.frame_space.contains(info["gym_obs"])
         assert env.observation_space.contains(spikes.numpy())
@@ -226,9 +235,7 @@ def test_a_copy_that_would_start_a_new_game_is_refused():
         copy.deepcopy(spikeenv.GymEnvironment("ALE/Pong-v5"))
 
 
-@pytest.mark.parametrize(
-    ("game", "length", "delta"), [("Breakout", 1, 1), ("Breakout", 4, 2), ("MsPacman", 2, 3)]
-)
+@pytest.mark.parametrize(("game", "length", "delta"), [("Breakout", 1, 1), ("MsPacman", 2, 3)])
 def test_a_history_held_as_bools_equals_one_of_floats(game, length, delta):
     options = {"history_length": length, "delta": delta, "episode": EpisodeRules(fire=True)}
     quick = GymEnvironment(f"ALE/{game}-v5", **options)

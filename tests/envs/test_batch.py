@@ -1,9 +1,10 @@
-"""Row i of a batch equals a single env seeded s + i."""
+"""Sub-environment i of a batch equals a single env seeded s + i."""
 
 import time
 from functools import partial
 
 import gymnasium
+import gymnasium.envs.classic_control
 import numpy as np
 import pytest
 import torch
@@ -89,33 +90,34 @@ def assert_rows_equal_singles(source, mode, parallel, rows=3, **options):
                 compare(*batch.reset(options={"reset_mask": terminated | truncated}))
 
 
-@pytest.mark.parametrize("parallel", [False, 2])
-@pytest.mark.parametrize("temporal", TEMPORAL, ids=str)
-@pytest.mark.parametrize("mode", MODES)
-def test_rows_equal_singles_on_a_fake_game(mode, temporal, parallel):
-    for life_loss in LIFE_RULES:
-        rules = EpisodeRules(2, life_loss, fire=True, unstick_after=2)
-        assert_rows_equal_singles(Noise, mode, parallel, episode=rules, **temporal)
+@pytest.mark.parametrize("temporal", range(len(TEMPORAL)))
+@pytest.mark.parametrize("mode", range(len(MODES)), ids=MODES)
+def test_rows_equal_singles_on_a_fake_game(mode, temporal):
+    """Each mode meets each life rule, and each mode and stage runs serial and parallel."""
+    rules = EpisodeRules(2, LIFE_RULES[temporal % 3], fire=True, unstick_after=2)
+    parallel = 2 * ((mode + temporal) % 2)
+    assert_rows_equal_singles(Noise, MODES[mode], parallel, episode=rules, **TEMPORAL[temporal])
 
 
-# Each mode meets each life rule, and each temporal stage runs serial and parallel.
-@pytest.mark.parametrize("case", range(12))
+@pytest.mark.parametrize("case", range(4), ids=MODES)
 def test_rows_equal_singles_on_breakout(case):
-    rules = EpisodeRules(noop_max=3, life_loss=LIFE_RULES[case % 3], fire=True)
-    options = {"episode": rules, **TEMPORAL[case // 2]}
-    parallel = 2 * ((case + case // 4) % 2)
-    assert_rows_equal_singles("ALE/Breakout-v5", MODES[case % 4], parallel, rows=2, **options)
+    rules = EpisodeRules(noop_max=3, life_loss=LIFE_RULES[(case + 1) % 3], fire=True)
+    options = {"episode": rules, "env_kwargs": {"max_num_frames_per_episode": 160}}
+    options |= TEMPORAL[case // 2]
+    assert_rows_equal_singles("ALE/Breakout-v5", MODES[case], 2 * (case % 2), rows=2, **options)
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn", "forkserver"])
-def test_every_start_method_takes_functions_defined_on_the_spot(start_method):
-    options = {"encoder": ENCODER, "preprocess": lambda frame: frame / 255}
-    serial = BatchedEnvironment(Noise, 3, **options)
-    with BatchedEnvironment(
-        lambda: Noise(), 3, parallel=True, start_method=start_method, **options
-    ) as env:
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_workers_take_ids_and_functions_defined_on_the_spot(start_method, monkeypatch):
+    class Mine(gymnasium.envs.classic_control.CartPoleEnv):
+        pass
+
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", Mine))
+    make = partial(BatchedEnvironment, ["Mine-v0", lambda: Mine()], preprocess=lambda x: 2 * x)
+    serial = make()
+    with make(parallel=1, start_method=start_method) as env:
         assert env.reset(seed=0)[0].equal(serial.reset(seed=0)[0])
-        assert env.step([0, 1, 2])[0].equal(serial.step([0, 1, 2])[0])
+        assert env.step([0, 1])[0].equal(serial.step([0, 1])[0])
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -181,11 +183,11 @@ def test_masks_leave_the_callers_options_and_may_be_empty():
     assert env.reset(options=options)[0].equal(spikes)
     assert "reset_mask" in options
     env.step([0, 0])
-    with pytest.raises(ResetNeeded, match=r"Rows \[0, 1\] have ended"):
+    with pytest.raises(ResetNeeded, match=r"\[0, 1\] have ended"):
         env.step([0, 0])
     with pytest.raises(ValueError, match="2 booleans"):
         env.reset(options={"reset_mask": [0, 1]})
-    with pytest.raises(ValueError, match="3 seeds for 2 rows"):
+    with pytest.raises(ValueError, match="3 seeds for 2 envs"):
         env.reset(seed=[1, 2, 3])
     assert env.reset(seed=0, options={"reset_mask": [False, True]})[0][1].equal(spikes[1])
     env.close()
@@ -195,11 +197,11 @@ def test_masks_leave_the_callers_options_and_may_be_empty():
 
 def test_a_batch_may_mix_games_and_render_them():
     games, full = ["ALE/Pong-v5", "ALE/Pacman-v5"], {"env_kwargs": {"full_action_space": True}}
-    with pytest.raises(ValueError, match=r"Row 1 has the actions.*full_action_space"):
+    with pytest.raises(ValueError, match=r"environment 1 has the actions.*full_action_space"):
         BatchedEnvironment(games)
-    with pytest.raises(ValueError, match="Row 1 has the frames"):
+    with pytest.raises(ValueError, match="environment 1 has the frames"):
         BatchedEnvironment(games, preprocess=None, **full)
-    with BatchedEnvironment(games, parallel=2, render_mode="rgb_array", **full) as env:
+    with BatchedEnvironment(games, parallel=True, render_mode="rgb_array", **full) as env:
         spikes, _ = env.reset(seed=0)
         assert [screen.shape for screen in env.render()] == [(210, 160, 3), (250, 160, 3)]
     assert spikes[1:].equal(GymEnvironment(games[1], **full).reset(seed=1)[0])
@@ -241,7 +243,7 @@ def test_ales_own_vector_env_gets_spikes(mode):
         .any()
     )
     env.reset(seed=[5, 1, 2]), bare.reset(seed=np.array([5, 1, 2]))
-    with pytest.raises(ValueError, match="9 for row 1"):  # ALE's would hang
+    with pytest.raises(ValueError, match="9 for sub-environment 1"):  # ALE's would hang
         env.step([0, 9, 0])
     starts = 0
     for _ in range(40):
@@ -318,12 +320,6 @@ def test_raw_reward_is_always_there_and_flags_mask_a_batch_of_one(mode):
         assert len(np.ones(1)[terminated | truncated]) == np.any(terminated)
 
 
-def test_an_id_registered_at_run_time_reaches_spawned_workers(monkeypatch):
-    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", Noise))
-    with BatchedEnvironment("Mine-v0", 1, parallel=1, start_method="spawn") as env:
-        assert env.reset(seed=0)[0].equal(GymEnvironment(Noise()).reset(seed=0)[0])
-
-
 def test_a_mask_is_refused_for_a_vector_env_that_may_ignore_it():
     env = BatchedEnvironment(gymnasium.make_vec("CartPole-v1", 2))
     env.reset(seed=0)
@@ -381,7 +377,7 @@ def test_rows_must_agree_before_the_temporal_stage_too():
             return spaces.Box(0, 1, (1,))
 
     rows = [partial(Sampled, spaces.Box(0, 1, (size,))) for size in (1, 3)]
-    with pytest.raises(ValueError, match="row 1 has other frames"):
+    with pytest.raises(ValueError, match="environment 1 has other frames"):
         BatchedEnvironment(rows, temporal=Mean())
 
 

@@ -2,20 +2,37 @@ import hashlib
 import io
 import subprocess
 import sys
+import zipfile
+from functools import partial
 from pathlib import Path
 
 import gymnasium
 import pytest
 import torch
+from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from spikeenv import BatchedEnvironment, EpisodeRules, GymEnvironment
 from spikeenv.encoders import BernoulliEncoder, PoissonEncoder
+from spikeenv.preprocess import Population
 from spikeenv.temporal import EventCamera, FrameStack, Trail
-from tests.fakes import Noise, ScriptedGame
+from tests.fakes import Noise, Sampled, ScriptedGame
 from tests.stages.test_temporal import Peak
 
 HERE = Path(__file__).parent
+BOX = spaces.Box(-1, 1, (3,))
+
+
+class Echoing(Sampled):
+    """Its reward is the sum of all numbers in all actions so far."""
+
+    def reset(self, **kwargs):
+        self.total = 0.0
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        self.total += float(spaces.flatten(self.action_space, action).sum())
+        return super().step(action)[0], self.total, False, False, {}
 
 
 def atari(game, rows=None, **options):
@@ -57,10 +74,9 @@ def through_a_file(state):
 
 def resume_all(path):
     continued = {}
-    for (name, stop), state in torch.load(path, weights_only=True).items():
+    for name, states in torch.load(path, weights_only=True).items():
         with MAKERS[name]() as env:
-            env.load_state_dict(state)
-            continued[name, stop] = play(env, 100)
+            continued[name] = [(env.load_state_dict(state), play(env, 40))[1] for state in states]
     torch.save(continued, path)
 
 
@@ -69,10 +85,11 @@ def test_a_new_process_continues_identically(tmp_path):
     for name, make in MAKERS.items():
         with make() as env:
             env.reset(seed=0)
-            play(env, 60)
-            for stop in ("in the first game", "in a later game"):
-                states[name, stop] = env.state_dict()
-                expected[name, stop] = play(env, 100)
+            states[name], expected[name] = [], []
+            for steps in (30, 70):  # into the first game, and into a later one
+                play(env, steps)
+                states[name].append(env.state_dict())
+                expected[name].append(play(env, 40))
     torch.save(states, path := tmp_path / "states.pt")
     program = f"import sys, {__name__} as tests; tests.resume_all(sys.argv[1])"
     subprocess.run([sys.executable, "-c", program, path], check=True, cwd=HERE.parents[1])
@@ -121,23 +138,46 @@ def test_a_version_1_state_still_loads():
 
 
 @pytest.mark.parametrize(
-    ("other", "message"),
+    ("changes", "message"),
     [
-        (lambda: atari("ALE/Pong-v5"), "env was 'ALE/Breakout-v5' and is 'ALE/Pong-v5'"),
-        (lambda: atari("ALE/Breakout-v5", delta=2), "temporal.delta was 1 and is 2"),
-        (lambda: atari("ALE/Breakout-v5", preprocess="gray84"), "preprocess.*'binary'.*'gray84'"),
-        (lambda: atari("ALE/Breakout-v5", encoder=PoissonEncoder(3)), "encoder.time was 2"),
-        (lambda: atari("ALE/Breakout-v5", episode=None), "episode.noop_max was 5"),
-        (lambda: atari("ALE/Breakout-v5", 1), "num_envs was None and is 1"),
+        ({"env": "Acrobot-v1"}, "env was 'CartPole-v1' and is 'Acrobot-v1'"),
+        ({"delta": 2}, "temporal.delta was 1 and is 2"),
+        ({"preprocess": ["auto", Population(2)]}, r"preprocess was \['auto'\] and is"),
+        ({"encoder": PoissonEncoder(3)}, "encoder.time was 2"),
+        ({"episode": EpisodeRules(frameskip=2)}, "episode.frameskip was None"),
+        ({"num_envs": 1}, "num_envs was None and is 1"),
     ],
 )
-def test_another_configuration_is_refused_by_name_and_loses_nothing(other, message):
-    env, target, twin = atari("ALE/Breakout-v5"), other(), other()
+def test_another_configuration_is_refused_by_name_and_loses_nothing(changes, message):
+    options = {"env": "CartPole-v1", "encoder": PoissonEncoder(2), "history_length": 2}
+    kind = BatchedEnvironment if "num_envs" in changes else GymEnvironment
+    env, target, twin = GymEnvironment(**options), *(kind(**options | changes) for _ in range(2))
     for each in (env, target, twin):
         each.reset(seed=0)
     with pytest.raises(ValueError, match=message):
         target.load_state_dict(env.state_dict())
     assert play(target, 3) == play(twin, 3)
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [BOX, spaces.Dict(a=BOX, b=spaces.Tuple([spaces.Discrete(3), BOX]))],
+    ids=["box", "dict"],
+)
+def test_a_long_episode_is_saved_in_no_more_tensors_than_a_short_one(actions):
+    def entries(state):
+        torch.save(state, file := io.BytesIO())
+        return len(zipfile.ZipFile(file).namelist())
+
+    env, other = (BatchedEnvironment(partial(Echoing, BOX, actions), 2) for _ in range(2))
+    env.reset(seed=0)
+    play(env, 1)
+    short = entries(env.state_dict())
+    play(env, 100)
+    state = env.state_dict()
+    assert entries(state) == short
+    other.load_state_dict(through_a_file(state))
+    assert play(other, 3) == play(env, 3)
 
 
 def test_foreign_and_newer_states_are_refused():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import RecordEpisodeStatistics, RecordVideo, vector
 from stable_baselines3 import PPO
 from torch.utils.data import default_collate
@@ -69,6 +70,59 @@ def test_statistics_of_a_batch(mode):
             assert np.array_equal(info["episode"]["r"], info["game"]["score"])
             assert np.array_equal(info["episode"]["l"], info["game"]["length"])
     assert len(env.return_queue) == games > 6
+
+
+WRAPPERS = {
+    "normalized": vector.NormalizeReward,
+    "normalized and counted": lambda e: vector.RecordEpisodeStatistics(vector.NormalizeReward(e)),
+    "clipped": lambda env: vector.ClipReward(env, -3, 3),
+    "doubled": lambda env: vector.TransformReward(env, lambda rewards: 2 * rewards),
+    "clipped actions": vector.ClipAction,
+    "rescaled actions": lambda env: vector.RescaleAction(env, -1, 1),
+    "flat": vector.FlattenObservation,
+    "flat and normalized": lambda e: vector.NormalizeObservation(vector.FlattenObservation(e)),
+    "reshaped": lambda env: vector.ReshapeObservation(env, (3, 4)),
+    "bytes": lambda env: vector.DtypeObservation(env, np.uint8),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [(name, AutoresetMode.NEXT_STEP) for name in WRAPPERS]
+    + [("normalized", AutoresetMode.SAME_STEP)],
+)
+def test_a_vector_wrapper_gives_what_it_gives_on_gymnasiums_own_batch(name, mode):
+    def make():
+        return gymnasium.make("Pendulum-v1", max_episode_steps=3)
+
+    encoder, wrap = RegularEncoder(4), WRAPPERS[name]
+    ours = wrap(BatchedEnvironment(make, 2, encoder, autoreset=mode))
+    theirs = wrap(
+        SyncVectorEnv([lambda: SpikeObservation(make(), encoder)] * 2, autoreset_mode=mode)
+    )
+    np.testing.assert_array_equal(ours.reset(seed=0)[0], theirs.reset(seed=0)[0])
+    for actions in np.linspace(-1, 1, 18, dtype="f").reshape(9, 2, 1):
+        for got, expected in zip(ours.step(actions)[:4], theirs.step(actions)[:4], strict=True):
+            np.testing.assert_allclose(np.asarray(got), expected, rtol=1e-5)
+
+
+def test_normalized_rewards_begin_anew_where_an_episode_terminates():
+    ours = vector.NormalizeReward(BatchedEnvironment("CartPole-v1", 2))
+    theirs = vector.NormalizeReward(gymnasium.make_vec("CartPole-v1", 2, "sync"))
+    ours.reset(seed=0), theirs.reset(seed=0)
+    for _ in range(30):
+        assert ours.step([0, 1])[1].tolist() == pytest.approx(theirs.step([0, 1])[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("between", [lambda env: env, vector.RecordEpisodeStatistics])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("DictInfoToList", ()), ("NormalizeObservation", ()), ("RescaleObservation", (-1, 1))],
+)
+def test_a_vector_wrapper_that_needs_numpy_is_refused_by_name(name, arguments, between):
+    env = getattr(vector, name)(between(BatchedEnvironment("CartPole-v1", 2)), *arguments)
+    with pytest.raises(TypeError, match=f"{name} needs NumPy"):
+        env.reset()
 
 
 def test_rewards_and_flags_behave_as_plain_tensors_too():

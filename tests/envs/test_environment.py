@@ -1,8 +1,6 @@
 import copy
 import inspect
 import random
-import subprocess
-import sys
 
 import gymnasium
 import numpy as np
@@ -360,11 +358,6 @@ def test_the_codec_cannot_be_replaced():
 def test_the_signature_lists_the_options():
     parameters = inspect.signature(GymEnvironment).parameters
     assert (parameters["preprocess"].default, parameters["time_first"].default) == ("tuned", False)
-
-
-def test_the_left_of_the_cut_imports_no_torch():
-    program = "import sys, spikeenv._envs.batch.workers.serve; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_small_outputs_are_each_their_own_in_copies_and_after_inference_mode():

@@ -110,9 +110,13 @@ def test_only_the_stuck_env_is_unstuck_and_a_reset_clears_the_count():
 
 
 @pytest.mark.parametrize(
-    "name", ["ALE/Breakout-v5", "BreakoutDeterministic-v4", "BreakoutNoFrameskip-v0"]
+    ("name", "life_loss"),
+    [
+        ("ALE/Breakout-v5", "ignore"),
+        ("ALE/Breakout-v5", "continue"),
+        ("BreakoutNoFrameskip-v0", "ignore"),
+    ],
 )
-@pytest.mark.parametrize("life_loss", ["ignore", "continue"])
 def test_breakout_with_fire_ends_though_the_agent_does_nothing(name, life_loss):
     rules = EpisodeRules(fire=True, life_loss=life_loss)
     env = GymEnvironment(name, episode=rules, env_kwargs={"max_num_frames_per_episode": 3000})

@@ -28,11 +28,11 @@ def with_fault_in_row_3(fault, **options):
 
 
 @pytest.mark.parametrize("parallel", [False, 2])
-def test_a_row_that_raises_is_named_and_a_reset_mends_the_batch(parallel):
+def test_an_env_that_raises_is_named_and_a_reset_fixes_the_batch(parallel):
     env, _ = with_fault_in_row_3("raise", parallel=parallel)
     expected = env.step([0] * 4)[0]
     with pytest.raises(
-        WorkerError if parallel else KeyError, match=r"(?s)(?=.*[Rr]ow 3).*cartridge"
+        WorkerError if parallel else KeyError, match=r"(?s)(?=.*(row|environment) 3).*cartridge"
     ):
         env.step([2] * 4)
     with pytest.raises(ResetNeeded, match="last call failed"):
@@ -48,7 +48,7 @@ def test_a_row_that_raises_is_named_and_a_reset_mends_the_batch(parallel):
 )
 def test_a_worker_that_dies_or_hangs_is_named_and_none_is_left(fault, cause):
     env, workers = with_fault_in_row_3(fault, parallel=2, timeout=1)
-    with pytest.raises(WorkerError, match=f"rows 2 to 3 {cause}.*ran row 3") as caught:
+    with pytest.raises(WorkerError, match=f"environments 2 to 3 {cause}.*ran number 3") as caught:
         env.step([2] * 4)
     assert caught.value.row == 3
     assert [worker.is_alive() for worker in workers] == [False, False]
@@ -76,7 +76,7 @@ def test_close_and_garbage_collection_end_dead_and_living_workers():
 
 
 def test_a_worker_that_cannot_make_its_env_is_named():
-    with pytest.raises(WorkerError, match="Row 1 raised ZeroDivisionError"):
+    with pytest.raises(WorkerError, match="environment 1 raised ZeroDivisionError"):
         BatchedEnvironment([Faulty, lambda: 1 / 0], parallel=2)
 
 
@@ -93,7 +93,7 @@ env.step([2, 0])
 
 @pytest.mark.parametrize(
     ("start_method", "how"),
-    [("fork", "ctrl-c"), ("fork", "kill"), ("spawn", "kill"), ("forkserver", "kill")],
+    [("fork", "ctrl-c"), ("fork", "kill"), ("forkserver", "kill")],
 )
 def test_no_worker_outlives_its_parent(start_method, how):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -155,7 +155,7 @@ def test_the_first_bad_observation_is_refused_by_its_part(bad, message, rows, pr
     options = {"encoder": REGULAR, "preprocess": preprocess}
     env = BatchedEnvironment(make, rows, **options) if rows else GymEnvironment(make(), **options)
     env.reset()
-    for _ in range(109):  # beyond the watch
+    for _ in range(109):  # beyond the checks of the first 100
         env.step([0] * rows if rows else 0)
     with pytest.raises(ValueError, match=message):
         env.step([0] * rows if rows else 0)
@@ -308,7 +308,7 @@ def hosted(host, makers, **options):
 @pytest.mark.parametrize("host", ["serial", "workers", "ready"])
 @pytest.mark.parametrize(
     ("faulty", "message"),
-    [(RAMP, "observation of row 3 changes, but none"), (RAMP * 90, "In row 3, observation holds")],
+    [(RAMP, "3 changes, but none"), (RAMP * 90, "3, observation holds")],
 )
 def test_a_fault_in_the_fourth_env_alone_is_found_and_the_batch_plays_on(host, faulty, message):
     makers = [partial(Scripted, spaces.Box(0, 10, (1,)), x) for x in [RAMP * 10] * 3 + [faulty]]

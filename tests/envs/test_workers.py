@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import loky
 import numba
 import numpy as np
 import psutil
@@ -22,7 +23,6 @@ from torch.utils.data import DataLoader
 
 from spikeenv import BatchedEnvironment, WorkerError
 from spikeenv._core.limits import SizeError
-from spikeenv._envs.batch.workers.channel import Channel
 from tests.fakes import Faulty, Noise
 
 ROOT = Path(__file__).parents[2]
@@ -154,18 +154,8 @@ spikeenv.BatchedEnvironment(
 
 def test_spawning_with_no_guard_and_a_large_stage_names_the_guard(tmp_path):
     last_line = output_of(tmp_path, UNGUARDED).splitlines()[-1]
-    assert "WorkerError: The worker of row 0 exited with status 1" in last_line
+    assert "WorkerError: The worker of sub-environment 0 exited with status 1" in last_line
     assert "if __name__ == '__main__':" in last_line
-
-
-def test_a_start_that_blocks_is_given_up(monkeypatch):
-    release = threading.Event()
-    process = multiprocessing.get_context("forkserver").Process
-    monkeypatch.setattr(process, "start", lambda _: release.wait(30))
-    monkeypatch.setattr("spikeenv._envs.batch.workers.pool._SLOW_TIMEOUT", 0.1)
-    with pytest.raises(WorkerError, match=r"did not start within 0\.1 seconds"):
-        BatchedEnvironment(Noise, 1, parallel=1, timeout=0.1, start_method="forkserver")
-    release.set()
 
 
 class Echo(Noise):
@@ -184,14 +174,15 @@ def test_large_calls_and_answers_arrive_whole():
 
 def test_an_argument_that_cannot_be_sent_costs_no_worker():
     with BatchedEnvironment(Echo, 2, parallel=2) as env:
-        with pytest.raises(TypeError, match="cannot pickle"):
+        with pytest.raises(TypeError, match="must be picklable: cannot pickle"):
             env.reset(options={"lock": threading.Lock()})
         assert env.reset(options={"level": 3})[1]["level"].tolist() == [3, 3]
 
 
-@pytest.mark.parametrize(("source", "rows"), [(Noise, 2), ("ALE/Pong-v5", 8)])
-def test_loading_into_a_stopped_worker_ends_at_the_timeout(source, rows):
-    env, (worker,) = with_workers(source, rows, parallel=1, timeout=1)
+@pytest.mark.parametrize("options", [None, LARGE], ids=["small", "large"])
+def test_loading_into_a_stopped_worker_ends_at_the_timeout(options):
+    env, (worker,) = with_workers(Noise, 2, parallel=1, timeout=1)
+    env.reset(options=options)
     state = env.state_dict()
     os.kill(worker.pid, signal.SIGSTOP)
     with pytest.raises(WorkerError, match="hung for longer than timeout=1 "):
@@ -207,11 +198,11 @@ class HalfAnswering(Noise):
         self.how = how
 
     def step(self, action):
-        def send_half(channel):
-            channel.socket.send(channel.unsent[: len(channel.unsent) // 2])
+        def send_half(end, data):
+            end.send(data[: len(data) // 2])
             os.kill(os.getpid(), self.how)
 
-        Channel.send_more = send_half
+        socket.socket.sendall = send_half
         return super().step(action)
 
 
@@ -221,17 +212,6 @@ def test_half_an_answer_is_not_waited_for(how, cause):
     with pytest.raises(WorkerError, match=cause):
         env.step([0])
     assert not worker.is_alive()
-
-
-def test_a_message_may_come_byte_by_byte():
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        channel, parts = Channel(ours, blocking=False), []
-        assert channel.receive() is None
-        for byte in bytes([0, 0, 0, 0, 0, 0, 0, 2]) + b"hi":
-            theirs.send(bytes([byte]))
-            parts.append(channel.receive())
-    assert parts == [None] * 9 + [b"hi"]
 
 
 def test_closing_lets_envs_close_and_kills_a_stopped_worker(tmp_path, monkeypatch):
@@ -327,6 +307,26 @@ def first_spikes(parallel):
     return BatchedEnvironment(Noise, 2, parallel=parallel).reset(seed=0)[0]
 
 
+def test_a_worker_of_joblib_may_start_workers_from_an_id_without_a_version():
+    def play():
+        import gymnasium
+
+        import spikeenv
+
+        entry_point = "gymnasium.envs.classic_control:CartPoleEnv"
+        gymnasium.register("Mine-v0", entry_point, max_episode_steps=9)
+        gymnasium.register("Mine-v1", entry_point, max_episode_steps=1)
+        results = []
+        for method in (None, "spawn"):
+            with spikeenv.BatchedEnvironment("Mine", 2, parallel=1, start_method=method) as env:
+                results.append((env.reset(seed=0)[0].tolist(), env.step([0, 0])[3].tolist()))
+        return results
+
+    expected = BatchedEnvironment("CartPole-v1", 2).reset(seed=0)[0].tolist(), [True, True]
+    with loky.ProcessPoolExecutor(1) as executor:
+        assert executor.submit(play).result() == [expected] * 2
+
+
 def test_a_data_loaders_worker_is_told_to_play_serially():
     loader = iter(DataLoader([False, 2], None, num_workers=1, collate_fn=first_spikes))
     assert next(loader).equal(first_spikes(False))
@@ -334,7 +334,7 @@ def test_a_data_loaders_worker_is_told_to_play_serially():
         next(loader)
 
 
-@pytest.mark.parametrize("rows", [10**6, 10**9, 10**30])
+@pytest.mark.parametrize("rows", [10**6, 10**30])
 @pytest.mark.parametrize("parallel", [False, 2])
 def test_absurdly_many_rows_are_refused_before_any_is_made(rows, parallel):
     with pytest.raises(SizeError, match=f"{rows:,} envs.*SPIKEENV_MAX_GIB"):

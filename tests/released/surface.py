@@ -1,6 +1,6 @@
 """Lists all that is public, as plain data. At a release, pin it beside the earlier ones:
 
-python -m tests.released.surface > tests/released/COMMIT.json
+python -m tests.released.surface > tests/released/VERSION.json
 """
 
 import argparse
@@ -99,12 +99,15 @@ def flags():
     return found
 
 
+def sections():
+    return {"signatures": signatures(), "members": members(), "flags": flags()}
+
+
 if __name__ == "__main__":
-    sections = {"signatures": signatures(), "members": members(), "flags": flags()}
     blocks = [
         f' "{title}": {{\n'
         + ",\n".join(f'  "{k}": {json.dumps(v)}' for k, v in rows.items())
         + "\n }"
-        for title, rows in sections.items()
+        for title, rows in sections().items()
     ]
     print("{\n" + ",\n".join(blocks) + "\n}")

@@ -1,8 +1,10 @@
 """Checks the arguments that only a batch has."""
 
+import inspect
 import multiprocessing
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Env, registry
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorObservationWrapper, VectorWrapper
 
 from spikeenv._core.aliases import Array, Info
 from spikeenv._core.arguments import is_list, one_of, whole_number
@@ -22,21 +24,27 @@ from spikeenv._envs.batch.sub_envs import Summary
 from spikeenv._envs.shared import EnvOptions
 
 _LEAST_BYTES_AN_ENV = 8192  # CartPole with its wrappers takes 11,000
+# Gymnasium's vector wrappers that fail on tensors, and what to do instead.
+_NEED_NUMPY = {
+    "DictInfoToList": "Read info[key][i] where info['_' + key][i] is true.",
+    "NormalizeObservation": "Wrap the envs beneath the batch, or use spikeenv.nn.RunningNorm.",
+    "RescaleObservation": "Give preprocess=Rescale(low, high), or use TransformObservation.",
+}
 
 
 def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: Any) -> list[Plan]:
-    """A plan for each row."""
+    """A plan for each sub-environment."""
     listed = is_list(env)
     sources: list[Any] = list(env) if is_list(env) else [env]
     for source in sources:
         if not isinstance(source, str) and not callable(source):
-            mend = " Each row needs its own: give a function." if isinstance(source, Env) else ""
+            fix = " Each one must be new: give a function." if isinstance(source, Env) else ""
             raise TypeError(
                 "env must be an id, a function that makes an env, a list of those, or a "
-                f"VectorEnv, got {source!r}.{mend}"
+                f"VectorEnv, got {source!r}.{fix}"
             )
     if not listed and num_envs is None:
-        raise TypeError("Give num_envs, the number of rows, or a list of envs.")
+        raise TypeError("Give num_envs, the number of sub-environments, or a list of envs.")
     rows = len(sources) if num_envs is None else row_count(num_envs)
     if listed and (not sources or rows != len(sources)):
         raise ValueError(f"env lists {len(sources)} envs, but num_envs is {num_envs}.")
@@ -54,7 +62,7 @@ def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: 
         return plans
     callbacks = on_frame if is_list(on_frame) else [on_frame] * rows
     if len(callbacks) != rows:
-        raise ValueError(f"on_frame lists {len(callbacks)} functions for {rows} rows.")
+        raise ValueError(f"on_frame lists {len(callbacks)} functions for {rows} envs.")
     return [
         replace(plan, options=replace(plan.options, on_frame=callback))
         for plan, callback in zip(plans, callbacks, strict=True)
@@ -99,29 +107,30 @@ def autoreset_name(autoreset: object) -> str:
 
 
 def check_rows_agree(summaries: Sequence[Summary]) -> None:
-    """Refuse rows that cannot share tensors."""
+    """Refuse sub-environments that cannot share tensors."""
     first = summaries[0]
     for row, other in enumerate(summaries):
         if other.action_space != first.action_space:
             raise ValueError(
-                f"Row {row} has the actions {other.action_space}, but row 0 has "
+                f"Sub-environment {row} has the actions {other.action_space}, but the first has "
                 f"{first.action_space}. For Atari, give env_kwargs={{'full_action_space': True}}."
             )
         levels: list[Any] = [levels_of(summary.frame_space) for summary in (first, other)]
         if other.frame_space != first.frame_space or not np.array_equal(*levels):
             raise ValueError(
-                f"Row {row} has the frames {other.frame_space}, but row 0 has "
-                f"{first.frame_space}. Choose a preprocess that gives all rows the same."
+                f"Sub-environment {row} has the frames {other.frame_space}, but the first has "
+                f"{first.frame_space}. Choose a preprocess that gives all the same, as "
+                "preprocess='auto' does for Atari games, and for envs with one observation space."
             )
         if other.preprocessed_shape != first.preprocessed_shape:
             raise ValueError(
-                f"Before the temporal stage, row {row} has other frames than row 0. Choose a "
-                "preprocess that gives all rows the same."
+                f"Before the temporal stage, sub-environment {row} has other frames than the "
+                "first. Choose a preprocess that gives all the same."
             )
 
 
 def seeds_for(seed: Any, rows: int) -> list[int | None] | None:
-    """A seed for each row: s + i from one number, or a list as it is."""
+    """A seed for each env: s + i from one number, or a list as it is."""
     seed = on_host(seed)
     if seed is None:
         return None
@@ -129,15 +138,30 @@ def seeds_for(seed: Any, rows: int) -> list[int | None] | None:
         first = whole_number("seed", seed)
         return [first + row for row in range(rows)]
     if len(seed) != rows:
-        raise ValueError(f"seed lists {len(seed)} seeds for {rows} rows.")
+        raise ValueError(f"seed lists {len(seed)} seeds for {rows} envs.")
     return [None if value is None else whole_number("seed", value) for value in seed]
+
+
+def refuse_numpy_wrappers(batch: VectorEnv[Any, Any, Any]) -> None:
+    """Refuse a `reset` that comes through such a wrapper. Only the call stack shows them."""
+    refused = set(_NEED_NUMPY)
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        wrapper = frame.f_locals.get("self") if frame.f_code.co_name == "reset" else None
+        if not isinstance(wrapper, VectorWrapper) or wrapper.unwrapped is not batch:
+            continue
+        if (name := type(wrapper).__name__) in refused:
+            raise TypeError(f"{name} needs NumPy, but a batch gives tensors. {_NEED_NUMPY[name]}")
+        if name == "ArrayConversion" or not type(wrapper).__module__.startswith("gymnasium."):
+            return  # those above it may get NumPy
+        if isinstance(wrapper, VectorObservationWrapper):
+            refused = {"DictInfoToList"}
 
 
 def reset_options(options: Info | None) -> Info:
     """A copy of `options`, after a tensor under `reset_mask` has become an array on its memory.
 
     Gymnasium's RecordEpisodeStatistics reads the mask from the same dict once the batch is reset,
-    and takes only an array. Without the mask it would clear the statistics of every row.
+    and takes only an array. Without the mask it would clear the statistics of every env.
     """
     if isinstance(options, dict) and "reset_mask" in options:
         options["reset_mask"] = on_host(options["reset_mask"])
@@ -145,13 +169,13 @@ def reset_options(options: Info | None) -> Info:
 
 
 def reset_mask(mask: Any, rows: int) -> Array:
-    """The option `reset_mask` as bools `(B,)`; all rows for None."""
+    """The option `reset_mask` as bools `(B,)`; all true for None."""
     if mask is None:
         return np.ones(rows, bool)
     array = np.asarray(on_host(mask))
     if array.dtype != bool or array.shape != (rows,):
         raise ValueError(
-            f"reset_mask must be {rows} booleans, one a row, got {array.dtype} of shape "
+            f"reset_mask must be {rows} booleans, one for each env, got {array.dtype} of shape "
             f"{array.shape}."
         )
     return array

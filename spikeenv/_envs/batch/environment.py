@@ -139,6 +139,8 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         With `options={"reset_mask": mask}` only those rows do, and the others repeat their spikes.
         """
         self._check_open()
+        if not self._started:
+            arguments.refuse_numpy_wrappers(self)
         options = arguments.reset_options(options)
         mask = arguments.reset_mask(options.pop("reset_mask", None), self.num_envs)
         seeds = arguments.seeds_for(seed, self.num_envs)

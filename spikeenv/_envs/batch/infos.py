@@ -1,4 +1,4 @@
-"""Converts between one info a row and Gymnasium's vector layout."""
+"""Converts between an info for each env and Gymnasium's vector layout."""
 
 from collections.abc import Mapping
 from itertools import chain

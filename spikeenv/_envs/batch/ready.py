@@ -1,18 +1,17 @@
 """Sub-environments that a ready vector env plays."""
 
 import copy
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
-from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from spikeenv._core.aliases import Array, Info
+from spikeenv._core.aliases import Array, Env, Info
+from spikeenv._core.describe import describe
 from spikeenv._core.nested import leaves, some_of, unstacked
-from spikeenv._envs.batch.infos import merged, only_rows
+from spikeenv._envs.batch.infos import merged, objects, only_rows
 from spikeenv._envs.batch.sub_envs import OUTCOME_KEYS, SubEnvs, Summary, TableLayout, write
 from spikeenv._frames.checks import Report
 from spikeenv._frames.observer import Observer
@@ -40,7 +39,7 @@ class ReadyEnvs(SubEnvs):
                 )
         self.vector, base = vector, vector.unwrapped
         if getattr(base, "batch_size", vector.num_envs) != vector.num_envs:
-            raise ValueError("The vector env must step all its rows at once: leave batch_size out.")
+            raise ValueError("The vector env must step all its envs at once: leave batch_size out.")
         self.autoreset = _autoreset(base)
         if (
             isinstance(base, AsyncVectorEnv)
@@ -48,13 +47,14 @@ class ReadyEnvs(SubEnvs):
             and self.autoreset == "next_step"
         ):
             raise ValueError(
-                "Without shared memory, an AsyncVectorEnv can reset a row unannounced after a "
+                "Without shared memory, an AsyncVectorEnv can reset an env unannounced after a "
                 "manual reset. Make it with shared_memory=True."
             )
-        if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and _bounds_differ(vector):
+        if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and _bounds_differ(base):
             raise ValueError(
                 "The sub-environments of this vector env have different bounds, but would all be "
-                "scaled by the first one's. Give BatchedEnvironment their functions: env.env_fns."
+                "scaled by the first one's. Give BatchedEnvironment their functions: "
+                "env.unwrapped.env_fns."
             )
         self._is_ale = isinstance(base, AtariVectorEnv)
         task, tuned, has_ale = _hosted(vector)
@@ -88,17 +88,17 @@ class ReadyEnvs(SubEnvs):
         seed, base = self._as_taken(seeds, mask), self.vector.unwrapped
         if isinstance(seed, list) and type(base).__module__.startswith("gymnasium.envs."):
             raise ValueError(
-                f"{type(base).__name__} has one generator for all rows, so it takes one seed. Give "
+                f"{type(base).__name__} has one generator for all envs, so it takes one seed. Give "
                 "one number, or give BatchedEnvironment the id."
             )
         if self._is_ale and seeds and max(seed or 0 for seed in seeds) >= 2**31:
             raise ValueError(
-                "ALE's vector env takes seeds below 2**31, in every row. Give a lower one."
+                "ALE's vector env takes seeds below 2**31, for every env. Give a lower one."
             )
         heeds_masks = SyncVectorEnv | AsyncVectorEnv | AtariVectorEnv
         if mask.any() and not mask.all() and not isinstance(self.vector.unwrapped, heeds_masks):
             raise ValueError(
-                f"{self.vector.unwrapped} may ignore reset_mask and reset every row. Give "
+                f"{self.vector.unwrapped} may ignore reset_mask and reset every env. Give "
                 "BatchedEnvironment an id, or a SyncVectorEnv."
             )
 
@@ -123,8 +123,13 @@ class ReadyEnvs(SubEnvs):
 
     def _by_key(self, info: Any) -> Info:
         """`info` in Gymnasium's vector layout, which `DictInfoToList` takes apart."""
-        count = self.vector.num_envs
-        return merged(dict(enumerate(info)), count) if isinstance(info, list) else dict(info)
+        if not isinstance(info, list):
+            return dict(info)
+        by_key = merged(dict(enumerate(info)), len(info))
+        if "final_obs" in by_key:  # whole observations, though they may be dicts
+            finals = {row: own.get("final_obs") for row, own in enumerate(info)}
+            by_key["final_obs"] = objects(finals, len(info))
+        return by_key
 
     def _restarted(self, info: Info, expected: Array) -> Array:
         """Which of the `expected` have begun a new game.
@@ -173,7 +178,7 @@ class ReadyEnvs(SubEnvs):
     def _final(self, info: Info, ended: Array) -> Info:
         """The frames and keys with which the episodes of those that have `ended` closed."""
         rows, last = np.flatnonzero(ended), as_arrays(info["final_obs"])
-        if getattr(last, "dtype", None) == np.dtype(object):  # an observation a row, or None
+        if getattr(last, "dtype", None) == np.dtype(object):  # an observation for each, or None
             last = [as_arrays(one) if self._uses_tensors else one for one in last[rows]]
         else:
             last = some_of(self._space, last, rows)
@@ -220,10 +225,9 @@ def _autoreset(base: VectorEnv[Any, Any, Any]) -> str:
 
 def _bounds_differ(vector: VectorEnv[Any, Any, Any]) -> bool:
     """Whether its sub-environments' spaces differ, as `observation_mode="different"` allows."""
-    boxes = [leaf for _, leaf in leaves(vector.observation_space) if isinstance(leaf, Box)]
-    bounds = [bound for box in boxes for bound in (box.low, box.high)]
-    bounds += [leaf.nvec for _, leaf in leaves(vector.observation_space) if hasattr(leaf, "nvec")]
-    return any((bound != bound[:1]).any() for bound in bounds)
+    names, parts = ("low", "high", "nvec", "start"), dict(leaves(vector.observation_space)).values()
+    bounds = [getattr(part, name) for part in parts for name in names if hasattr(part, name)]
+    return any(np.ndim(bound) and (bound != bound[:1]).any() for bound in bounds)
 
 
 def _hosted(vector: VectorEnv[Any, Any, Any]) -> tuple[str | None, Any, bool]:
@@ -231,14 +235,22 @@ def _hosted(vector: VectorEnv[Any, Any, Any]) -> tuple[str | None, Any, bool]:
     base, space = vector.unwrapped, vector.single_observation_space
     if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
         return task_of(base) if base.single_observation_space == space else None, "auto", False
-    with ExitStack() as stack:
-        is_sync = isinstance(base, SyncVectorEnv)
-        env = base.envs[0] if is_sync else stack.enter_context(base.env_fns[0]())  # type: ignore[union-attr]
-        is_own, is_atari = env.unwrapped.observation_space == space, hasattr(env.unwrapped, "ale")
-        # The emulator is out of reach here, and "auto" keeps all of its screen.
-        has_row = is_own and not is_atari and not converts_observations(vector)
-        return (
-            task_of(env.unwrapped) if is_own else None,
-            tuned_for(env) if has_row else "auto",
-            is_atari,
-        )
+    envs = _sub_envs(base)
+    first = next(envs)
+    is_own, is_atari = first.unwrapped.observation_space == space, hasattr(first.unwrapped, "ale")
+    # The emulator is out of reach here, and "auto" keeps all of its screen.
+    has_row = is_own and not is_atari and not converts_observations(vector)
+    tuned = tuned_for(first) if has_row else "auto"
+    if tuned != "auto" and any(describe(tuned_for(env)) != describe(tuned) for env in envs):
+        tuned = "auto"
+    return task_of(first.unwrapped) if is_own else None, tuned, is_atari
+
+
+def _sub_envs(vector: SyncVectorEnv | AsyncVectorEnv) -> Iterator[Env]:
+    """Its envs, or where they are in other processes, one like each."""
+    if isinstance(vector, SyncVectorEnv):
+        yield from vector.envs
+        return
+    for make in vector.env_fns:
+        with make() as env:
+            yield env

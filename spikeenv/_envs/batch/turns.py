@@ -15,7 +15,7 @@ _READ_ONLY = ("state_dict", "render")
 class Turns:
     """Refuses a call during another, before it does anything.
 
-    A call that moves the rows waits for another thread's read-only call instead, so that a thread
+    A call that moves the envs waits for another thread's read-only call instead, so that a thread
     that saves checkpoints cannot make the training loop fail.
     """
 

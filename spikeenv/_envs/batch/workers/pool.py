@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from multiprocessing.util import Finalize
-from selectors import EVENT_READ, EVENT_WRITE, BaseSelector, DefaultSelector
+from selectors import EVENT_READ, BaseSelector, DefaultSelector
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -17,12 +17,13 @@ from spikeenv._envs.batch.group import IDLE, Plan
 from spikeenv._envs.batch.made import MadeEnvs
 from spikeenv._envs.batch.sub_envs import TableLayout
 from spikeenv._envs.batch.workers.process import Worker, WorkerError, end_workers
-from spikeenv._envs.batch.workers.serve import Failure
+from spikeenv._envs.batch.workers.serve import HUNG_UP, Failure, receive, send
 from spikeenv._wrappers.stack import Stack
 
 # Starting a worker, compiling a kernel and replaying a saved episode take longer than any step.
 _SLOW_TIMEOUT = 120.0
 _POLL_SECONDS = 0.25
+_FOR_EVER = 2e6  # seconds; a socket takes no timeout much longer
 
 
 class WorkerEnvs(MadeEnvs):
@@ -39,9 +40,9 @@ class WorkerEnvs(MadeEnvs):
     ) -> None:
         super().__init__(len(plans), first, autoreset)
         first.env.close()
-        _check_picklable(plans)
-        if start_method is None and multiprocessing.get_start_method(True) == "loky":
-            start_method = "spawn"  # in a worker of joblib, whose own method cannot share memory
+        if multiprocessing.get_start_method(allow_none=True) == "loky":
+            # In a worker of joblib. That method shares no memory, and a spawned child lacks it.
+            multiprocessing.set_start_method(None, force=True)
         context = multiprocessing.get_context(start_method)
         self._timeout, self._slow_timeout = timeout, max(timeout, _SLOW_TIMEOUT)
         self._poll_seconds = min(timeout / 10, _POLL_SECONDS)
@@ -58,8 +59,7 @@ class WorkerEnvs(MadeEnvs):
             for rows in np.array_split(np.arange(len(plans)), workers):
                 worker = Worker(context, range(rows[0], rows[-1] + 1), layout, buffers, autoreset)
                 self._workers.append(worker)
-                worker.start(self._slow_timeout)
-                self._selector.register(worker.channel.socket, EVENT_READ, worker)
+                self._selector.register(worker.socket, EVENT_READ, worker)
             self._call("build", dict(enumerate(plans)))
         except BaseException:
             self._stop()
@@ -81,11 +81,16 @@ class WorkerEnvs(MadeEnvs):
         self.check_usable()
         # All are pickled before any is sent, so that a bad argument costs no worker.
         dumps = cloudpickle.dumps if method == "build" else pickle.dumps
-        calls = {
-            worker: dumps((method, share))
-            for worker in self._workers
-            if (share := {row: arguments[row] for row in worker.rows if row in arguments})
-        }
+        try:
+            calls = {
+                worker: dumps((method, share))
+                for worker in self._workers
+                if (share := {row: arguments[row] for row in worker.rows if row in arguments})
+            }
+        except Exception as error:
+            raise TypeError(
+                f"With parallel, env functions, stages and options must be picklable: {error}"
+            ) from error
         try:
             answers = self._exchange(method, calls)
         except BaseException as error:
@@ -98,7 +103,7 @@ class WorkerEnvs(MadeEnvs):
         results: dict[int, Any] = {}
         for answer in answers:
             if isinstance(answer, Failure):
-                culprit = "A worker" if answer.row is None else f"Row {answer.row}"
+                culprit = "A worker" if answer.row is None else f"Sub-environment {answer.row}"
                 failure = WorkerError(f"{culprit} raised {answer.cause}", answer.row)
                 failure.add_note(f"In the worker:\n{answer.traceback}")
                 raise failure
@@ -106,35 +111,28 @@ class WorkerEnvs(MadeEnvs):
         return results
 
     def _exchange(self, method: str, calls: Mapping[Worker, bytes]) -> list[Any]:
-        """Send each worker its call and collect the answers. Only `select` ever waits."""
+        """Send each worker its call and collect the answers."""
         answers: dict[Worker, Any] = {}
+        timeout = self._slow_timeout if method == "build" else self._timeout
         try:
             for worker, call in calls.items():
-                worker.channel.send(call)
-                if worker.channel.unsent:
-                    self._selector.modify(worker.channel.socket, EVENT_WRITE, worker)
+                worker.socket.settimeout(timeout if timeout < _FOR_EVER else None)
+                send(worker.socket, call)
                 worker.stalled_seconds = 0.0
             checked = time.monotonic()
             while len(answers) < len(calls):
                 for key, _ in self._selector.select(self._poll_seconds):
                     worker = key.data
-                    worker.stalled_seconds = 0.0
-                    if worker.channel.unsent:
-                        self._send_more(worker)
-                    elif (answer := worker.channel.receive()) is not None:
-                        answers[worker], worker.answered = pickle.loads(answer), True
+                    answers[worker], worker.answered = pickle.loads(receive(worker.socket)), True
                 if time.monotonic() - checked >= self._poll_seconds:
                     for worker in calls.keys() - answers.keys():
                         self._check_progress(worker, method)
                     checked = time.monotonic()
-        except (EOFError, ConnectionError):
+        except TimeoutError:
+            raise worker.hang(timeout) from None
+        except HUNG_UP:
             raise worker.death() from None
         return [answers[worker] for worker in calls]
-
-    def _send_more(self, worker: Worker) -> None:
-        worker.channel.send_more()
-        if not worker.channel.unsent:
-            self._selector.modify(worker.channel.socket, EVENT_READ, worker)
 
     def _check_progress(self, worker: Worker, method: str) -> None:
         """Called once a poll, however long that took: the job may have been suspended in it."""
@@ -147,7 +145,7 @@ class WorkerEnvs(MadeEnvs):
         slow = compiling or method == "build" or (method == "restore" and row != IDLE)
         timeout = self._slow_timeout if slow else self._timeout
         if worker.stalled_seconds >= timeout:
-            raise worker.error(f"hung for longer than timeout={timeout:g} seconds")
+            raise worker.hang(timeout)
         worker.stalled_seconds += self._poll_seconds
 
     def close(self) -> None:
@@ -159,15 +157,6 @@ class WorkerEnvs(MadeEnvs):
             "A parallel batch cannot be copied or pickled. Use state_dict() and load_state_dict(), "
             "or send env.codec if only the encoding is needed."
         )
-
-
-def _check_picklable(plans: Sequence[Plan]) -> None:
-    try:
-        cloudpickle.dumps(plans)
-    except Exception as error:
-        raise TypeError(
-            f"With parallel, the env functions and stages must be picklable: {error}"
-        ) from error
 
 
 def _stop(workers: list[Worker], selector: BaseSelector) -> None:

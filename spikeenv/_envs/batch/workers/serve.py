@@ -15,8 +15,9 @@ from numba.core import event
 from spikeenv._core.blame import blamed
 from spikeenv._envs.batch.group import EnvGroup
 from spikeenv._envs.batch.sub_envs import TableLayout
-from spikeenv._envs.batch.workers.channel import Channel
 from spikeenv._envs.batch.workers.threads import use_one_thread
+
+HUNG_UP = (EOFError, ConnectionError, pickle.UnpicklingError)  # the last in mid-message
 
 
 class Failure(NamedTuple):
@@ -35,7 +36,7 @@ def serve(
     busy_row: Any,
     compiling: Any,
 ) -> None:
-    """Answer calls until the parent hangs up. The first is "build", with each row's plan.
+    """Answer calls until the parent hangs up. The first is "build", with each env's plan.
 
     `buffers` is the shared memory of the table. The shared integers `busy_row` and `compiling`
     tell the parent whom to blame for a hang, and when to be patient.
@@ -43,35 +44,36 @@ def serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     use_one_thread()
-    event.register("numba:compiler_lock", _CompilerWatch(compiling))
-    channel = Channel(end, blocking=True)
+    event.register("numba:compiler_lock", _CompilerListener(compiling))
+    end.settimeout(None)  # whatever socket.setdefaulttimeout says
     group = EnvGroup(layout.table_in(buffers), autoreset, busy_row)
-    with suppress(EOFError, ConnectionError):
+    with suppress(*HUNG_UP):
         while True:
-            if (call := channel.receive()) is not None:
-                channel.send(_answer(group, call))
+            send(end, _answer(group, receive(end)))
     group.close()
 
 
-def _answer(group: EnvGroup, call: memoryview) -> bytes:
-    results: dict[int, Any] = {}
+def send(end: socket.socket, message: bytes) -> None:
+    """Over a socket, since multiprocessing's Connection cannot time out in mid-message."""
+    end.sendall(pickle.dumps(message))
+
+
+def receive(end: socket.socket) -> bytes:
+    """The next message. Calls and answers alternate, so nothing can be read beyond it."""
+    with end.makefile("rb") as stream:
+        message: bytes = pickle.load(stream)
+    return message
+
+
+def _answer(group: EnvGroup, call: bytes) -> bytes:
     try:
-        results = group.call(*pickle.loads(call))
-        return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps(group.call(*pickle.loads(call)), pickle.HIGHEST_PROTOCOL)
     except Exception as error:
-        row = next((row for row, own in results.items() if not _pickles(own)), blamed(error))
-        return pickle.dumps(
-            Failure(row, f"{type(error).__name__}: {error}", traceback.format_exc())
-        )
+        cause = f"{type(error).__name__}: {error}"
+        return pickle.dumps(Failure(blamed(error), cause, traceback.format_exc()))
 
 
-def _pickles(value: object) -> bool:
-    with suppress(Exception):
-        return bool(pickle.dumps(value))
-    return False
-
-
-class _CompilerWatch(event.Listener):  # type: ignore[misc]
+class _CompilerListener(event.Listener):  # type: ignore[misc]
     """Keeps `compiling` above 0 while numba makes a kernel, which takes seconds on a first run."""
 
     def __init__(self, compiling: Any) -> None:
