@@ -99,18 +99,29 @@ def test_forked_workers_use_torch_and_opencv_after_the_parent_ran_their_threads(
 
 
 SUSPENDED = """
-import os, signal, time, spikeenv
+import os, signal, socket, time, spikeenv
 from tests.fakes import Noise
+
+def suspend():
+    os.killpg(0, signal.SIGSTOP)
+    time.sleep(0.1)
+
+def send_half(end, data):
+    del socket.socket.send
+    count = end.send(data[: len(data) // 2])
+    time.sleep(0.1)  # for the parent to begin reading
+    suspend()
+    return count
 
 class Slow(Noise):
     def step(self, action):
         if action == 1:
-            os.killpg(0, signal.SIGSTOP)
-            time.sleep(0.2)
+            suspend()
+            socket.socket.send = send_half
         return super().step(action)
 
 signal.signal(signal.SIGTERM, lambda *_: None)  # as a trainer that saves on a scheduler's warning
-env = spikeenv.BatchedEnvironment(Slow, 2, parallel=2, timeout=1, start_method="fork")
+env = spikeenv.BatchedEnvironment(Slow, 2, parallel=2, timeout=1.5, start_method="fork")
 env.reset(seed=0)
 print(env.step([1, 0])[4]["first"].tolist())
 """
@@ -118,9 +129,10 @@ print(env.step([1, 0])[4]["first"].tolist())
 
 def test_a_suspended_job_goes_on_and_exits_though_its_workers_ignore_sigterm(tmp_path):
     with running(tmp_path, SUSPENDED) as process:
-        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
-        time.sleep(1.3)
-        os.killpg(process.pid, signal.SIGCONT)
+        for _ in ("in a step", "in the middle of its answer"):
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+            time.sleep(1.7)
+            os.killpg(process.pid, signal.SIGCONT)
         assert process.communicate(timeout=30)[0] == "[False, False]\n"
 
 
@@ -199,10 +211,10 @@ class HalfAnswering(Noise):
 
     def step(self, action):
         def send_half(end, data):
-            end.send(data[: len(data) // 2])
+            end.sendall(data[: len(data) // 2])
             os.kill(os.getpid(), self.how)
 
-        socket.socket.sendall = send_half
+        socket.socket.send = send_half
         return super().step(action)
 
 

@@ -16,8 +16,9 @@ import numpy as np
 from spikeenv._envs.batch.group import IDLE, Plan
 from spikeenv._envs.batch.made import MadeEnvs
 from spikeenv._envs.batch.sub_envs import TableLayout
+from spikeenv._envs.batch.workers.messages import receive, send
 from spikeenv._envs.batch.workers.process import Worker, WorkerError, end_workers
-from spikeenv._envs.batch.workers.serve import HUNG_UP, Failure, receive, send
+from spikeenv._envs.batch.workers.serve import Failure
 from spikeenv._wrappers.stack import Stack
 
 # Starting a worker, compiling a kernel and replaying a saved episode take longer than any step.
@@ -116,7 +117,7 @@ class WorkerEnvs(MadeEnvs):
         timeout = self._slow_timeout if method == "build" else self._timeout
         try:
             for worker, call in calls.items():
-                worker.socket.settimeout(timeout if timeout < _FOR_EVER else None)
+                worker.socket.settimeout(timeout / 2 if timeout < _FOR_EVER else None)
                 send(worker.socket, call)
                 worker.stalled_seconds = 0.0
             checked = time.monotonic()
@@ -130,7 +131,7 @@ class WorkerEnvs(MadeEnvs):
                     checked = time.monotonic()
         except TimeoutError:
             raise worker.hang(timeout) from None
-        except HUNG_UP:
+        except (EOFError, ConnectionError):
             raise worker.death() from None
         return [answers[worker] for worker in calls]
 

@@ -15,9 +15,8 @@ from numba.core import event
 from spikeenv._core.blame import blamed
 from spikeenv._envs.batch.group import EnvGroup
 from spikeenv._envs.batch.sub_envs import TableLayout
+from spikeenv._envs.batch.workers.messages import receive, send
 from spikeenv._envs.batch.workers.threads import use_one_thread
-
-HUNG_UP = (EOFError, ConnectionError, pickle.UnpicklingError)  # the last in mid-message
 
 
 class Failure(NamedTuple):
@@ -47,25 +46,13 @@ def serve(
     event.register("numba:compiler_lock", _CompilerListener(compiling))
     end.settimeout(None)  # whatever socket.setdefaulttimeout says
     group = EnvGroup(layout.table_in(buffers), autoreset, busy_row)
-    with suppress(*HUNG_UP):
+    with suppress(EOFError, ConnectionError):
         while True:
             send(end, _answer(group, receive(end)))
     group.close()
 
 
-def send(end: socket.socket, message: bytes) -> None:
-    """Over a socket, since multiprocessing's Connection cannot time out in mid-message."""
-    end.sendall(pickle.dumps(message))
-
-
-def receive(end: socket.socket) -> bytes:
-    """The next message. Calls and answers alternate, so nothing can be read beyond it."""
-    with end.makefile("rb") as stream:
-        message: bytes = pickle.load(stream)
-    return message
-
-
-def _answer(group: EnvGroup, call: bytes) -> bytes:
+def _answer(group: EnvGroup, call: bytearray) -> bytes:
     try:
         return pickle.dumps(group.call(*pickle.loads(call)), pickle.HIGHEST_PROTOCOL)
     except Exception as error:
