@@ -19,7 +19,6 @@ import spikeenv
 from spikeenv.encoders import RegularEncoder
 from spikeenv.events import to_times
 from spikeenv.preprocess import Rescale, SplitSign
-from spikeenv.temporal import SigmaDelta
 
 WINDOW = 20  # ms, in steps of 1 ms
 # The cart's place and speed, and the pole's angle and speed, that give a spike at every step.
@@ -33,7 +32,7 @@ def make_env():
         "CartPole-v1",
         RegularEncoder(WINDOW),
         preprocess=[SplitSign(), Rescale(0, FULL_SCALE * 2)],
-        temporal=SigmaDelta(WINDOW),  # so that a slight tilt fires too, if seldom
+        carry=True,  # so that a slight tilt fires too, if seldom
     )
 
 

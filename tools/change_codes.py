@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import spikeenv
 from spikeenv.encoders import RegularEncoder
 from spikeenv.events import to_times
-from spikeenv.temporal import EventCamera, SigmaDelta, StepForward
+from spikeenv.temporal import EventCamera, StepForward
 from tools.encoder_gallery import save
 
 RISE, FALL = "tab:red", "tab:blue"
@@ -67,25 +67,6 @@ def draw_step_forward() -> None:
     save(figure, "change-step-forward.png")
 
 
-def draw_sigma_delta(steps: int = 20) -> None:
-    inputs = [0.01, 0.02, 0.04, 0.07, 0.1, 0.14]
-    frames = np.tile(inputs, (10, 1))
-    figure = Figure(figsize=(9.5, 2.4), layout="constrained")
-    panels = {
-        f"RegularEncoder({steps}) alone": frames,
-        f"after SigmaDelta({steps})": SigmaDelta(steps)(frames),
-    }
-    axes = figure.subplots(1, 2, sharex=True, sharey=True)
-    for ax, (title, outputs) in zip(axes, panels.items(), strict=True):
-        ax.eventplot(spike_times(outputs, steps), colors="k", linelengths=0.6)
-        ax.set(xlabel="ms", xticks=range(0, 10 * steps + 1, steps), xlim=(0, 10 * steps + 1))
-        ax.set_title(title, size=10)
-        ax.grid(axis="x", color="0.9")
-    axes[0].set(ylabel="input", yticks=range(len(inputs)), yticklabels=inputs)
-    save(figure, "change-sigma-delta.png")
-
-
 if __name__ == "__main__":
     draw_camera()
     draw_step_forward()
-    draw_sigma_delta()

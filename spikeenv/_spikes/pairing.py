@@ -38,7 +38,7 @@ def _loss(counter: CountingStage, codec: SpikeCodec) -> str | None:
     if not np.array_equal(levels, own_levels):
         return (
             f"The stages after {counter} turn its counts into other values, which RegularEncoder "
-            f"rounds down. End the list with SigmaDelta({encoder.steps})."
+            f"rounds down. Give carry=True."
         )
     if math.isclose(room / most, round(room / most)):  # too many levels to be declared
         return None

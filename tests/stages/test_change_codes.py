@@ -202,7 +202,7 @@ def test_a_window_with_no_room_for_the_events_is_refused(stage, encoder, max_pro
         (COUNTERS[0], LatencyEncoder(8), "same spikes for different counts"),
         (COUNTERS[0], RankOrderEncoder(32), "same spikes for different counts"),
         (SigmaDelta(32), LIFEncoder(32), "same spikes for different counts"),
-        ([COUNTERS[0], Subsample(2)], RegularEncoder(16), r"End the list with SigmaDelta\(16\)"),
+        ([COUNTERS[0], Subsample(2)], RegularEncoder(16), "Give carry=True"),
         ([COUNTERS[0], Subsample(2)], PoissonEncoder(16), "fires at random"),
     ],
     ids=str,
