@@ -58,15 +58,14 @@ def recorded():
     return spikeenv.AgentComparison(runs, settings | {"encoders": names})
 
 
-def tables(table):
-    """One for each env."""
-    for env in STEPS:
-        lines = [[env, "Score", "Area", "Dropped", "Jittered", "nJ"]]
-        for row in (row for row in table if row["env"] == env):
-            scores = ["".join(table._written(row, column)) for column in ("score", "area")]
-            scores += [table._written(row, f"score_{end}")[0] for end in ("dropped", "jittered")]
-            lines.append([row["encoder"], *scores, f"{1e9 * row['energy']:.1f}"])
-        yield markdown(lines)
+def scores_with_losses(table):
+    """Each encoder's mean score on each env, as it is and with spikes lost."""
+    lines = [["", *STEPS]]
+    for name in table.settings["encoders"]:
+        rows = (table[env, name] for env in STEPS)
+        pairs = ([table._written(row, c)[0] for c in ("score", "score_dropped")] for row in rows)
+        lines.append([name, *map(" → ".join, pairs)])
+    return markdown(lines)
 
 
 def main():
@@ -82,7 +81,7 @@ def main():
             spikeenv.compare_agents(list(STEPS), ENCODERS, steps=STEPS, jitter=1, **where)
         )
     print(table := recorded())
-    replace_tables("choosing-an-encoder.md", "study", tables(table))
+    replace_tables("choosing-an-encoder.md", "study", [scores_with_losses(table)])
     figure = Figure(figsize=(9, 5.6), layout="constrained")
     table.plot(ax=figure.add_subplot())
     save(figure, "study-scores.png")

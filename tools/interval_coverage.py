@@ -76,15 +76,11 @@ def main():
     random, counts = np.random.default_rng(0), (3, 5, 10)
     figures = {
         "Coverage, normal scores": lambda n: coverage(random, n, 0),
-        "Coverage, a third of the runs fail": lambda n: coverage(random, n, 1 / 3),
-        "A winner among five equal encoders, normal scores": lambda n: false_wins(
-            random, (1, 5, n), 0
-        ),
-        "The same, a third of the runs fail": lambda n: false_wins(random, (1, 5, n), 1 / 3),
-        "A winner among four equal encoders, beside a far better one": lambda n: (
-            false_wins_beside_a_leader(random, n)
-        ),
-        "A winner between two encoders that are 2 sd apart": lambda n: true_wins(random, n),
+        "Coverage, a third fail": lambda n: coverage(random, n, 1 / 3),
+        "Winner among five equals": lambda n: false_wins(random, (1, 5, n), 0),
+        "The same, a third fail": lambda n: false_wins(random, (1, 5, n), 1 / 3),
+        "Among four, beside a leader": lambda n: false_wins_beside_a_leader(random, n),
+        "Gap of 2 sd found": lambda n: true_wins(random, n),
     }
     lines = [[name, *(f"{figure(n):.1%}" for n in counts)] for name, figure in figures.items()]
     print(text := markdown([["Seeds", *map(str, counts)], *lines]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from spikeenv._compare.table import Row
 from spikeenv._compare.table_text import printable
@@ -35,6 +35,13 @@ def draw_curves(axes: Axes, curves: Any, steps: int, look: dict[str, Any]) -> No
     axes.plot(ends, np.mean(curves, 0), **look, markevery=[-1])
     band = np.min(curves, 0), np.max(curves, 0)
     axes.fill_between(ends, *band, color=look["color"], alpha=0.12, lw=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def log_across(axes: Axes) -> None:
+    """A logarithmic x axis, with labels that are short enough not to collide."""
+    axes.set_xscale("log")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 

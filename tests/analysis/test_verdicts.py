@@ -73,11 +73,11 @@ def test_a_far_leader_does_not_make_winners_of_the_others():
     assert 0.05 / 3 < scipy.stats.ttest_ind(a, b, equal_var=False).pvalue < 0.05
     table = table_of(a=a, b=b, far=[100, 101, 102, 103, 104])
     assert table.told_apart("far", "b") and not table.told_apart("a", "b")
-    assert table_of(a=a, b=np.add(b, 0.6)).told_apart("a", "b")
+    assert table_of(a=a, b=np.add(b, 0.8)).told_apart("a", "b")
 
 
 def test_a_real_gap_is_found():
-    assert simulation.true_wins(np.random.default_rng(0), 5, count=100) > 0.68
+    assert simulation.true_wins(np.random.default_rng(0), 5, count=100) > 0.62
 
 
 def test_it_exports_and_plots_with_names_as_text(table):

@@ -37,8 +37,8 @@ _OLD_DEFAULT = (
     "preprocess='auto', or --preprocess auto."
 )
 _OWN_CODE = (
-    "Kept runs that involve your own code are trained anew, since it may have changed. If it has "
-    "not, give assume_unchanged=True, or --assume-unchanged, to use the newest of them."
+    "Your own code may have changed since the kept runs, so it is trained anew in {}. To use those "
+    "runs instead, stop, delete what is new, and give assume_unchanged=True or --assume-unchanged."
 )
 
 
@@ -83,7 +83,7 @@ def folders_for(
     """Each training's folder. If `trusted`, the user's code is as it was at the last call."""
     # All envs are made first, so that a wrong id is refused before anything is written.
     setups = {key: _setup(training) for key, training in trainings.items()}
-    folders, notes = {}, set()
+    folders, notes, repeated = {}, set(), []
     for key, training in trainings.items():
         (spec, table_input, stems), stem = setups[key], training.stem
         registered = spec and [spec.entry_point, spec.kwargs, spec.max_episode_steps]
@@ -100,10 +100,12 @@ def folders_for(
         if own and (trusted or _is_data(arguments)):
             folders[key] = own[-1]
             continue
-        notes |= {_OWN_CODE} if own else set()
         folders[key] = folder = root / (f"{stem}_{max(numbered) + 1}" if numbered else stem)
         folder.mkdir(parents=True)
         (folder / _SETUP).write_text(text)
+        repeated += [str(folder)] if own else []
+    if repeated:
+        notes.add(_OWN_CODE.format(", ".join(repeated)))
     for note in sorted(notes) if progress else ():
         print(note, file=sys.stderr)
     return folders

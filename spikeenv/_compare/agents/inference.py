@@ -9,8 +9,8 @@ import scipy.stats
 from spikeenv._compare.table import mean_and_sd
 from spikeenv._core.aliases import Array
 
-# The chance of any false win in a table. It is a little under 5%, since the shuffles are a sample.
-_FALSE_WINS = 0.048
+# The chance of any false win in a table. It leaves a margin to the 5% that the docs promise.
+_FALSE_WINS = 0.04
 _SHUFFLES = 2000
 
 

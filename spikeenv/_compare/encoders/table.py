@@ -105,7 +105,7 @@ class Comparison(Table):
         ]
         chart.add_legend([axes], looks + shapes * by_pipeline)
         if x in ("spikes", "rate", "encode_us") and all(row[x] > 0 for row in shown):
-            axes.set_xscale("log")
+            chart.log_across(axes)
         axes.set_xlabel(heading(x), parse_math=False)
         axes.set_ylabel("reconstruction " * y.startswith("rmse") + heading(y), parse_math=False)
         return axes
