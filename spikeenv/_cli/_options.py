@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from spikeenv._core.arguments import one_of, whole_number
 from spikeenv._core.outputs import check_output, write_picture
 from spikeenv._core.spaces import is_binary, within_unit
+from spikeenv._envs.rollout import frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._inspect.fit import fit_stages
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
@@ -51,6 +52,13 @@ def add_env_options(
         help="frames in the delta history, or 0 for none" + usual,
     )
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
+    add_carry_option(parser)
+
+
+def add_carry_option(parser: argparse.ArgumentParser) -> None:
+    """The flag for `carry=True`."""
+    meaning = "input neurons live on from one observation to the next"
+    parser.add_argument("--carry", action="store_true", help=meaning)
 
 
 def env_arguments(arguments: argparse.Namespace) -> tuple[Encoder, dict[str, Any]]:
@@ -58,15 +66,16 @@ def env_arguments(arguments: argparse.Namespace) -> tuple[Encoder, dict[str, Any
     time, history = arguments.time, arguments.history
     encoder = named_encoder(arguments.encoder or "regular", time)
     preprocess = named_preprocess(arguments.preprocess, arguments.id, [encoder], history)
-    with GymEnvironment(arguments.id, encoder, preprocess=preprocess) as env:
-        frames = env.frame_space
+    options = {"preprocess": preprocess, "carry": arguments.carry}
+    with GymEnvironment(arguments.id, encoder, **options) as env:
+        frames = frames_of(env).pipeline.space
         is_screen = hasattr(env.unwrapped, "ale") and len(frames.shape) > 1
     # Poisson's noise drowns graded values, but in 100 ms all lit pixels but one in 38,000 fire.
     if arguments.encoder is None and is_screen and is_binary(frames) and time >= 100:
         encoder = PoissonEncoder(time)
     if history is None:  # off the screen, so little changes in a step that differences are silent
         history = int(is_screen and within_unit(frames))
-    return encoder, {"preprocess": preprocess, **history_options(history, arguments.delta)}
+    return encoder, options | history_options(history, arguments.delta)
 
 
 def add_noise_options(parser: argparse.ArgumentParser) -> None:

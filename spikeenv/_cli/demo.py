@@ -1,6 +1,7 @@
 """`spikeenv demo`: play at random, report the spikes, and draw them into a GIF."""
 
 import argparse
+import math
 import os
 import warnings
 from time import perf_counter
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         spikes, speed = _measure(env, steps, seed)
     write_picture(output, animation.gif, "spikeenv demo")
 
-    neurons = env.frame_space.low.size
+    neurons = math.prod(env.observation_space.shape[2:])
     rate = 1000 * spikes / neurons / encoder.time
     print(f"{arguments.id} with {encoder}")
     print(f"shape        {env.observation_space.shape}")

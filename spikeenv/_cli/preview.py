@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from spikeenv._cli._options import (
+    add_carry_option,
     check_picture,
     named_encoder,
     named_preprocess,
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preprocess", default="tuned", metavar="PRESET", help="a preset, or fit" + default)
     add("--encoder", default="regular", metavar="NAME", help="the one to diagnose" + default)
     add("--time", type=float, default=8, metavar="MS", help="its spike time a frame" + default)
+    add_carry_option(parser)
     add("--steps", type=int, default=300, metavar="N", help="random steps to play" + default)
     add("--seed", type=int, default=0, metavar="N", help="for the game and the actions" + default)
     add("-o", "--output", default="preview.png", metavar="FILE", help="file" + default)
@@ -78,8 +80,8 @@ def run(arguments: argparse.Namespace) -> None:
         print("{:<15}{:<12}{:>8}{:>13}".format(*row))
     if arguments.preprocess in ("fit", "tuned") and not isinstance(preprocess, str):
         print(f"preprocess={preprocess!r}")
-    print(f"with {encoder}:")
-    for line in _findings(arguments.id, encoder, preprocess, steps, seed):
+    print(f"with {encoder}{' and carry=True' * arguments.carry}:")
+    for line in _findings(arguments, encoder, preprocess):
         print(f"  {line}")
     print(f"wrote {output}")
 
@@ -94,15 +96,16 @@ def _stages(env: GymEnvironment) -> list[tuple[str, Array]]:
     return [*parts, *stages]
 
 
-def _findings(env_id: str, encoder: Encoder, preprocess: Any, steps: int, seed: int) -> list[str]:
+def _findings(arguments: argparse.Namespace, encoder: Encoder, preprocess: Any) -> list[str]:
+    env_id, steps = arguments.id, max(arguments.steps, FEWEST_STEPS)
     if isinstance(preprocess, str):
         preprocess = named_preprocess(preprocess, env_id, [encoder], None)
     try:
-        env = GymEnvironment(env_id, encoder, preprocess=preprocess)
+        env = GymEnvironment(env_id, encoder, preprocess=preprocess, carry=arguments.carry)
     except ValueError as refusal:  # the frames were made, so it is the encoder that refuses them
         return [str(refusal)]
     with env, warnings.catch_warnings(action="ignore", category=SpikeWarning):  # given above
-        found = diagnose(env, steps=max(steps, FEWEST_STEPS), seed=seed, progress=False)
+        found = diagnose(env, steps=steps, seed=arguments.seed, progress=False)
     return [str(finding) for finding in found] or [
         "nothing is silent, saturated, clipped or coarse"
     ]
