@@ -57,7 +57,6 @@ class Pipeline:
         if has_function and not accepted(float_frames(self.spaces[-1])):
             self._add(CheckUnit())
         self.space = float_frames(require_box(self, self.spaces[-1]))
-        self._shape = self.space.shape
         self.joins_screens = any(isinstance(stage, JoinScreens) for stage in self.stages)
         self.parts: list[Part] = parts_after(self.traced) if children(context.space) else []
         self._reads_array = isinstance(self.input_space, Box) and not self.joins_screens
@@ -90,10 +89,10 @@ class Pipeline:
         for stage in self.stages:
             frames = stage.apply(frames)
         made = np.array(frames, np.float32, order="C")
-        if made.shape[1:] != self._shape:  # the kernels go by the declared one
+        if made.shape[1:] != self.space.shape:  # the kernels go by the declared one
             raise ValueError(
-                f"A preprocessed frame has shape {made.shape[1:]}, but {self._shape} is declared. "
-                "Correct the env's observation_space, or the output_space of your stage."
+                f"A preprocessed frame has shape {made.shape[1:]}, but {self.space.shape} is "
+                "declared. Correct the env's observation_space, or the output_space of your stage."
             )
         return made
 

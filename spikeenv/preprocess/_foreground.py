@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import is_list, one_of, real_number, set_fields
 from spikeenv._core.spaces import FrameSpace, image_shape, require_box, value_range
-from spikeenv.preprocess._foreground_rules import RULES, find_in_each
+from spikeenv.preprocess._foreground_rules import RULES, find_objects
 from spikeenv.preprocess._stage import Stage
 
 
@@ -48,7 +48,8 @@ class Foreground(Stage):
             codes, background = np.ascontiguousarray(frame), self._background_bytes
         else:
             codes, background = self._numbered(np.moveaxis(frame, -3, 0).reshape(channels, -1))
-        lit = find_in_each(codes.reshape(-1, height, width), RULES.index(self.rule), background)
+        rule, planes = RULES.index(self.rule), codes.reshape(-1, height, width)
+        lit = np.array([find_objects(plane, rule, background) for plane in planes], np.uint8)
         return lit.reshape(*leading, 1, height, width)
 
     def output_space(self, space: Space[Any]) -> Box:

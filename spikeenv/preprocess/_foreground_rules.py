@@ -94,17 +94,6 @@ def find_objects(codes: Array, rule: int, background: Array) -> Array:
 
 
 @kernel
-def find_in_each(frames: Array, rule: int, background: Array) -> Array:
-    """`find_objects` for the codes of N frames, `(N, H, W)`."""
-    lit = np.empty(frames.shape, np.uint8)
-    for frame in range(len(frames)):
-        found, out = find_objects(frames[frame], rule, background).ravel(), lit[frame].ravel()
-        for x in range(len(out)):
-            out[x] = found[x]
-    return lit
-
-
-@kernel
 def _cropped(screen: Array, box: Array) -> Array:
     top, bottom, left, right = box
     rows = screen[0, top:bottom]

@@ -123,11 +123,6 @@ class Subsample(Mixing, Stage):
         one_of("method", self.method, (*_INTERPOLATIONS, *_SELECTIONS))
         set_fields(self, size=tuple(whole_number("size", side, 1) for side in sides))
 
-    @property
-    def _sides(self) -> tuple[int, int]:
-        height, width = self.size
-        return height, width
-
     def bind(self, space: Space[Any]) -> Self:
         super().bind(space)
         box = require_box(self, space)
@@ -137,10 +132,11 @@ class Subsample(Mixing, Stage):
         return self.method in _INTERPOLATIONS and (box.dtype != np.uint8 or is_binary(box))
 
     def apply(self, frame: Array) -> Array:
-        (*leading, old_height, old_width), (height, width) = frame.shape, self._sides
+        (*leading, old_height, old_width), (height, width) = frame.shape, self.size
         if self.method == "max":
-            if frame.dtype.char == "e":  # numba has no float16
-                return self.apply(frame.astype(np.float32)).astype(frame.dtype)
+            if frame.dtype not in (np.uint8, np.float32):  # not worth a second of compiling
+                rows = np.maximum.reduceat(frame, np.arange(height) * old_height // height, -2)
+                return np.maximum.reduceat(rows, np.arange(width) * old_width // width, -1)
             cells = np.empty((*leading, height, width), frame.dtype)
             planes = np.ascontiguousarray(frame).reshape(-1, old_height, old_width)
             max_of_cells(planes, cells.reshape(-1, height, width))
@@ -159,7 +155,7 @@ class Subsample(Mixing, Stage):
     def output_space(self, space: Space[Any]) -> Box:
         box = require_box(self, space)
         channels, *sides = image_shape(self, box.shape)
-        shape = (channels, *self._sides)
+        shape = (channels, *self.size)
         self._check_output_size(shape)
         if self.method == "stride" and self.apply(box.low).shape != shape:
             raise ValueError(
@@ -180,7 +176,7 @@ def _nearest_indices(old: int, new: int) -> Array:
 
 @kernel
 def max_of_cells(frame: Array, cells: Array) -> None:
-    """Fill `cells`, `(C, h, w)` of any dtype, with the highest values of `frame`, `(C, H, W)`."""
+    """Fill `cells`, `(C, h, w)`, with the highest values of `frame`, `(C, H, W)`."""
     (channels, old_height, old_width), (_, height, width) = frame.shape, cells.shape
     if old_height == 2 * height and old_width == 2 * width:  # common, and one pass does it
         lines, out = frame.reshape(-1, 2 * old_width), cells.reshape(-1, width)
@@ -205,10 +201,6 @@ def max_of_cells(frame: Array, cells: Array) -> None:
                 lower = frame[channel, y]
                 for x in range(old_width):
                     band[x] = max(band[x], lower[x])
-            if old_width == 2 * width:  # a fixed stride lets it vectorize
-                for column in range(width):
-                    line[column] = max(band[2 * column], band[2 * column + 1])
-                continue
             for column in range(width):
                 line[column] = max(band[lefts[column]], band[rights[column]])
             for column in range(width if wide_cells else 0):

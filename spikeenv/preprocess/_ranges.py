@@ -120,7 +120,7 @@ class Rescale(Stage, _Ranged):
         if frame.dtype not in _READ_AS_THEY_ARE:
             frame = frame.astype(np.float32)
         scaled = np.empty(frame.shape, np.float32)
-        _rescale(frame.ravel(), columns, run, scaled)
+        _rescale(frame.ravel(), columns, run, scaled.ravel())
         return scaled
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -156,8 +156,8 @@ def _terms(low: Array, high: Array, shape: tuple[int, ...]) -> tuple[Array, int]
 
 
 @kernel
-def _rescale(values: Array, terms: Array, run: int, scaled: Array) -> None:
-    out, run = scaled.ravel(), run if len(terms) > 1 else len(values)
+def _rescale(values: Array, terms: Array, run: int, out: Array) -> None:
+    run = run if len(terms) > 1 else len(values)
     if len(values) % max(run * len(terms), 1):
         raise ValueError("These frames do not have the shape that Rescale was bound to.")
     for first in range(0, len(values), max(run * len(terms), 1)):
@@ -217,10 +217,8 @@ class Population(Stage, _Ranged):
     def apply(self, frame: Array) -> Array:
         fields = self._fields or self._bound_to_shape(frame, "low", "high")._fields
         centres, sharpness, pixels, shape = fields
-        if frame.itemsize == 2:  # numba has no float16
-            frame = frame.astype(np.float32)
         responses = np.empty(frame.shape[: -len(shape)] + shape, np.float32)
-        _respond(frame.ravel(), centres, sharpness, pixels, responses)
+        _respond(frame.astype(float).ravel(), centres, sharpness, pixels, responses.ravel())
         return responses
 
     def output_space(self, space: Space[Any]) -> Box:
@@ -235,8 +233,10 @@ class Population(Stage, _Ranged):
 
 
 @kernel
-def _respond(values: Array, centres: Array, sharpness: Array, pixels: int, out: Array) -> None:
-    (channels, n), responses = centres.shape, out.ravel()
+def _respond(
+    values: Array, centres: Array, sharpness: Array, pixels: int, responses: Array
+) -> None:
+    channels, n = centres.shape
     if len(values) * n != len(responses):
         raise ValueError("These frames do not have the shape that Population was bound to.")
     planes, size = len(values) // pixels, n * pixels

@@ -45,12 +45,6 @@ class Stateless(BatchStage):
     def _advance(self, frames: Array, first: Array, state: State) -> Array:
         return np.array(self.stage.apply(frames), np.float32, order="C")
 
-    def _save(self, state: State, env: int) -> None:
-        return None
-
-    def _load(self, state: State, env: int, own: Any) -> None:
-        return None
-
     def value_map(self, space: Box) -> ValueMap | None:
         return self.stage.value_map(space)
 

@@ -12,7 +12,7 @@ from spikeenv._core.arguments import set_fields, whole_number
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import BINARY, FrameSpace, is_binary
 from spikeenv.preprocess._value_map import InPlace
-from spikeenv.temporal._stage import BatchStage, State, check_buffer, require_unit
+from spikeenv.temporal._stage import BatchStage, State, check_buffer, flat, require_unit
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class DeltaHistory(InPlace, BatchStage):
         return np.zeros(count, np.int64), np.zeros((count, self.length, *shape), np.float32)
 
     def _advance(self, frames: Array, first: Array, state: State) -> Array:
-        outputs = np.empty_like(frames)
-        _subtract_stored(frames, first, *state, self.delta, outputs)
+        (steps, stored), outputs = state, np.empty_like(frames)
+        _subtract_stored(flat(frames), first, steps, flat(stored, 2), self.delta, flat(outputs))
         return outputs
 
     def _save(self, state: State, env: int) -> Any:
@@ -60,22 +60,16 @@ class DeltaHistory(InPlace, BatchStage):
 
     def _stored_frames(self, state: Any) -> dict[int, Array]:
         """Copies of the stored frames under the keys 1, 1 + delta, ...; empty where unfilled."""
-        stored = state[1] if state else ()
-        return {
-            1 + slot * self.delta: stored[slot].astype("f")
-            if slot < len(stored)
-            else np.empty(0, "f")
-            for slot in range(self.length)
-        }
+        stored = [frame.astype("f") for frame in (state[1] if state else ())]
+        stored += [np.empty(0, "f")] * (self.length - len(stored))
+        return {1 + slot * self.delta: frame for slot, frame in enumerate(stored)}
 
 
 @kernel
 def _subtract_stored(
-    frames: Array, first: Array, steps: Array, stored: Array, delta: int, outputs: Array
+    new: Array, first: Array, steps: Array, old: Array, delta: int, out: Array
 ) -> None:
-    envs, length = stored.shape[:2]
-    new, old = frames.reshape(envs, -1), stored.reshape(envs, length, -1)
-    out, size = outputs.reshape(envs, -1), new.shape[1]
+    envs, length, size = old.shape
     for env in range(envs):
         n = steps[env]
         if first[env] or n < length * delta:

@@ -96,11 +96,11 @@ class BatchStage(TemporalStage):
     def _save(self, state: State, env: int) -> Any:
         """One env's state, as `start` and `step` return it and as checkpoints hold it."""
         own = tuple(array[env].copy() for array in state)
-        return own[0] if len(own) == 1 else own
+        return own[0] if len(own) == 1 else own or None
 
     def _load(self, state: State, env: int, own: Any) -> None:
         """The reverse of `_save`."""
-        for array, saved in zip(state, (own,) if len(state) == 1 else own, strict=True):
+        for array, saved in zip(state, (own,) if len(state) == 1 else own or (), strict=True):
             if np.shape(saved) != array.shape[1:]:
                 raise ValueError(f"The frames of {type(self).__name__} must all have one shape.")
             array[env] = saved

@@ -11,7 +11,7 @@ from spikeenv._core.arguments import one_of, set_fields, whole_number
 from spikeenv._core.jit import kernel
 from spikeenv._core.spaces import FrameSpace, reshaped, value_range
 from spikeenv.preprocess._value_map import InPlace, ValueMap
-from spikeenv.temporal._stage import BatchStage, State, check_buffer
+from spikeenv.temporal._stage import BatchStage, State, check_buffer, flat
 
 
 @dataclass(frozen=True)
@@ -89,23 +89,25 @@ class FramePool(InPlace, _Window):
         return FrameSpace(*value_range(space), shape)
 
 
-@kernel
 def push(window: Array, frames: Array, first: Array) -> Array:
     """Add `frames`, `(B, ...)`, to `window`, `(B, n, ...)`, and give the oldest, which drop out.
 
     Where `first` is set, the frame fills the whole window before that.
     """
-    envs, n = window.shape[:2]
-    new, old, oldest = frames.reshape(envs, -1), window.reshape(envs, n, -1), np.empty_like(frames)
-    dropped = oldest.reshape(envs, -1)
+    return _push(flat(window, 2), flat(frames), first).reshape(frames.shape)
+
+
+@kernel
+def _push(old: Array, new: Array, first: Array) -> Array:
+    (envs, n, size), dropped = old.shape, np.empty_like(new)
     for env in range(envs):
         for age in range(n if first[env] else 0):
-            for i in range(new.shape[1]):
+            for i in range(size):
                 old[env, age, i] = new[env, i]
-        for i in range(new.shape[1]):
+        for i in range(size):
             dropped[env, i] = old[env, 0, i]
         for age in range(n):
             later, earlier = new[env] if age == n - 1 else old[env, age + 1], old[env, age]
-            for i in range(len(later)):
+            for i in range(size):
                 earlier[i] = later[i]
-    return oldest
+    return dropped

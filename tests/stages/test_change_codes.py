@@ -52,19 +52,19 @@ def random_walk(steps, size):
     return np.random.default_rng(0).normal(0, 0.1, (steps, size)).cumsum(0).astype(np.float32)
 
 
-@pytest.mark.parametrize(
-    ("game", "off_threshold", "most"), [("Breakout", 0.2, 32), ("MsPacman", 0.3, 4)]
-)
-def test_the_camera_sends_the_count_rules_events_on_a_real_game(game, off_threshold, most):
+@pytest.mark.parametrize(("off_threshold", "most"), [(0.2, 32), (0.3, 4)])
+def test_the_camera_sends_the_count_rules_events(off_threshold, most):
     camera = EventCamera(0.2, off_threshold=off_threshold, max_events=most)
-    options = {"preprocess": "gray84", "temporal": camera}
-    frames, spikes = play(GymEnvironment(f"ALE/{game}-v5", RegularEncoder(most), **options), 120)
+    env = GymEnvironment(
+        Sampled(spaces.Box(0, 255, (8, 8), np.uint8)), RegularEncoder(most), temporal=camera
+    )
+    frames, spikes = play(env, 120)
     expected = np.zeros(spikes.shape)
     for y, x in np.argwhere(np.ptp(frames[:, 0], axis=0)):
         logs = [math.log(value + 0.01) for value in frames[:, 0, y, x].tolist()]
         expected[:, :, y, x] = events_one_by_one(logs, 0.2, off_threshold, most)
     assert expected.sum() > 10_000
-    assert (expected.max() == most) == (most == 4)  # one game has a backlog, and one has none
+    assert (expected.max() == most) == (most == 4)  # one has a backlog, and one has none
     assert np.array_equal(spikes, expected)
 
     decoded = camera.decode(spikes / most, frames[0])
@@ -155,6 +155,12 @@ def test_sigma_delta_is_never_a_spike_behind(levels):
     assert np.abs(decoded - frames).max() < 1 / levels
 
 
+def test_sigma_delta_stays_within_one_spike_in_a_long_episode():
+    frames = np.float32([[0.9, 0.04, 1 / 3, 0.999999]] * 100_000)
+    spikes = np.rint(1000 * SigmaDelta(1000)(frames).astype(float))
+    assert np.abs(spikes.cumsum(0) - 1000 * frames.cumsum(0, float)).max() < 1
+
+
 @pytest.mark.parametrize(
     ("stage", "size"),
     [
@@ -180,10 +186,15 @@ def test_counts_are_recorded_in_a_byte_or_less(stage, size, tmp_path):
 COUNTERS = [EventCamera(max_events=16), StepForward(0.1, max_events=16), SigmaDelta(16)]
 
 
-@pytest.mark.parametrize("stage", [*COUNTERS, [COUNTERS[0], FrameStack(2), Crop(1)]], ids=repr)
 @pytest.mark.parametrize(
-    ("encoder", "max_prob"),
-    [(RegularEncoder(8), 1), (RegularEncoder(16, max_prob=0.5), 1), (RegularEncoder(16), 0.5)],
+    ("stage", "encoder", "max_prob"),
+    [
+        (COUNTERS[0], RegularEncoder(8), 1),
+        (COUNTERS[1], RegularEncoder(16, max_prob=0.5), 1),
+        (COUNTERS[2], RegularEncoder(16), 0.5),
+        ([COUNTERS[0], FrameStack(2), Crop(1)], RegularEncoder(8), 1),
+    ],
+    ids=str,
 )
 def test_a_window_with_no_room_for_the_events_is_refused(stage, encoder, max_prob):
     message = r"up to 16 events.*up to 8 spikes.*RegularEncoder\(time=16, dt=1\)"

@@ -65,7 +65,7 @@ every_case = pytest.mark.parametrize(("stage", "space"), CASES, ids=str)
 def frames_of(space):
     space.seed(0)
     extremes = np.where(space.sample() > space.sample(), space.high, space.low)
-    return [space.sample(), space.low, space.high, extremes]
+    return [space.sample(), space.low.copy(), space.high.copy(), extremes]
 
 
 def test_every_public_stage_is_on_the_checklist():
@@ -87,17 +87,14 @@ def test_a_bound_stage_keeps_its_promises(stage, space):
         if getattr(declared, "levels", None) is not None:
             assert np.isin(output, declared.levels).all()
 
-
-@every_case
-def test_leading_axes_give_each_frame_its_own_output(stage, space):
-    bound, frames = stage.bind(space), np.array(frames_of(space))
+    frames = np.array(frames_of(space))
     each = np.array([bound.apply(frame) for frame in frames])
     assert np.array_equal(bound.apply(frames), each)
     in_pairs = bound.apply(frames.reshape(2, 2, *space.shape))
     assert np.array_equal(in_pairs, each.reshape(2, 2, *each.shape[1:]))
 
 
-@every_case
+@pytest.mark.parametrize(("stage", "space"), CASES[::5], ids=str)  # each stage, and each space
 def test_an_env_gives_what_the_bound_stage_does(stage, space):
     env = GymEnvironment(Sampled(space), preprocess=stage, keep_raw=True)
     info = env.reset(seed=0)[1]

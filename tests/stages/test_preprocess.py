@@ -3,8 +3,6 @@ import numpy as np
 import pytest
 import skimage
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from spikeenv.preprocess import (
     Binarize,
@@ -87,14 +85,14 @@ def test_max_equals_block_reduce():
         assert np.array_equal(Subsample(expected.shape[1:], "max")(image()), expected)
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.tuples(*[st.integers(1, 30)] * 4), st.integers(0, 899))
-def test_no_pixel_vanishes_under_max_at_any_size(sizes, position):
-    frame = np.zeros((1, *sizes[:2]), np.uint8)
-    frame.flat[position % frame.size] = 1
-    output = Subsample(sizes[2:], "max")(frame)
-    assert output.shape == (1, *sizes[2:])
-    assert output.max() == 1
+@pytest.mark.parametrize("sizes", np.random.default_rng(0).integers(1, 31, (20, 4)).tolist())
+def test_no_pixel_vanishes_under_max_at_any_size_or_dtype(sizes):
+    frames = np.eye(sizes[0] * sizes[1], dtype=np.uint8).reshape(-1, 1, *sizes[:2])
+    stage = Subsample(sizes[2:], "max")
+    outputs = stage.apply(frames)
+    assert outputs.shape == (len(frames), 1, *sizes[2:])
+    assert outputs.any((1, 2, 3)).all()
+    assert np.array_equal(stage.apply(frames.astype(np.int16)), outputs)
 
 
 def test_interpolating_a_mask_keeps_a_lone_pixel_as_a_fraction():

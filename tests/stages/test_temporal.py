@@ -30,18 +30,8 @@ class Peak(TemporalStage):
         return np.maximum(state["peak"], frame, out=state["peak"]), state
 
 
-STAGES = [
-    DeltaHistory(2, 2),
-    FrameStack(3),
-    FrameStack(2, axis="new"),
-    FramePool(3),
-    FramePool(3, "mean"),
-    FramePool(3, lambda stack: np.median(stack, axis=0)),
-    FrameDifference(2, ["frame", "on", "off"]),
-    Trail(),
-    EventCamera(0.3, off_threshold=0.5),
-    Peak(),
-]
+# The built-in ones are in test_temporal_contract.py.
+STAGES = [FramePool(3, lambda stack: np.median(stack, axis=0)), Peak()]
 
 
 def pixel(stage, values):
@@ -99,9 +89,7 @@ def test_no_events_at_reset_or_while_the_scene_is_still():
     assert events.sum(1).tolist() == [0, 0, 500, 0, 500, 0, 0]
 
 
-@pytest.mark.parametrize(
-    "stage", [*STAGES, [FrameDifference(), FrameStack(2)]], ids=lambda stage: type(stage).__name__
-)
+@pytest.mark.parametrize("stage", [*STAGES, [FrameDifference(), FrameStack(2)]])
 def test_live_equals_stored_and_nothing_crosses_a_reset(stage):
     env, twin = (spikeenv.GymEnvironment(Noise(length=7), temporal=stage) for _ in range(2))
     twin.reset(seed=1)
@@ -150,9 +138,9 @@ def test_wrong_use_is_refused_by_name(attempt, message):
 
 
 @pytest.mark.parametrize("stage", [FrameDifference(), FrameStack(4), EventCamera()])
-@pytest.mark.parametrize(("shape", "mend"), [((5, 8, 8), "None"), ((5, 21, 16, 3), "transpose")])
-def test_stored_images_with_no_channel_axis_in_front_are_refused(stage, shape, mend):
-    with pytest.raises(ValueError, match=mend):
+@pytest.mark.parametrize(("shape", "fix"), [((5, 8, 8), "None"), ((5, 21, 16, 3), "transpose")])
+def test_stored_images_with_no_channel_axis_in_front_are_refused(stage, shape, fix):
+    with pytest.raises(ValueError, match=fix):
         stage(np.zeros(shape))
 
 

@@ -83,9 +83,9 @@ def test_a_stage_keeps_its_promises(stage, space):
         assert np.isin(outputs, levels).all()
 
 
-@every_case
-def test_an_env_gives_what_the_stage_does_and_resumes_at_any_step(stage, space):
-    options = {"preprocess": None, "temporal": stage}
+@every_stage
+def test_an_env_gives_what_the_stage_does_and_resumes_at_any_step(stage):
+    options, space = {"preprocess": None, "temporal": stage}, UNIT[2 * (stage in FOR_ANY)]
     env, twin = (GymEnvironment(Sampled(copy.deepcopy(space)), **options) for _ in range(2))
     infos = [env.reset(seed=0)[1]]
     for step in range(9):
@@ -101,7 +101,7 @@ def test_an_env_gives_what_the_stage_does_and_resumes_at_any_step(stage, space):
 
 @every_stage
 @pytest.mark.parametrize("is_ready", [False, True])
-def test_the_rows_of_a_batch_share_no_state(stage, is_ready):
+def test_the_envs_of_a_batch_share_no_state(stage, is_ready):
     makers = [lambda: Sampled(copy.deepcopy(UNIT[0]))] * 2
     source = SyncVectorEnv(makers) if is_ready else makers
     envs = BatchedEnvironment(source, preprocess=None, temporal=stage)

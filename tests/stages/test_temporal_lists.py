@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from gymnasium.vector import SyncVectorEnv
 
 from spikeenv import BatchedEnvironment, GymEnvironment
@@ -9,7 +10,7 @@ from spikeenv.encoders import BernoulliEncoder, PoissonEncoder
 from spikeenv.preprocess import Crop, Population, Rescale, SplitSign, Subsample
 from spikeenv.temporal import DeltaHistory, FrameDifference, FrameStack, SigmaDelta
 from tests.envs.test_checkpoints import through_a_file
-from tests.fakes import Noise
+from tests.fakes import Noise, Scripted
 
 
 def played(env, steps=5):
@@ -24,12 +25,11 @@ def background(frame):
 @pytest.mark.parametrize("floor", [background, Rescale(-1 / 19, 1)], ids=["function", "stage"])
 def test_a_background_rate_after_the_delta_history(floor):
     encoder = PoissonEncoder(100, max_rate=200)
-    env = GymEnvironment("ALE/Pong-v5", encoder, temporal=[DeltaHistory(1), floor])
-    frames, outputs = played(env, 20)
+    still = Scripted(Box(0, 1, (1, 80, 80), np.uint8), [np.eye(80, dtype=np.uint8)[None]])
+    env = GymEnvironment(still, encoder, temporal=[DeltaHistory(1), floor])
+    frames, outputs = played(env)
     assert np.allclose(outputs, DeltaHistory(1)(frames).clip(0.05, 1))
-    spikes, *_, info = env.step(0)
-    hertz = 1000 * spikes[0][:, info["delta_obs"] < 1].mean()
-    assert hertz == pytest.approx(10, abs=0.5)  # the standard error is 0.12
+    assert 1000 * env.step(0)[0].mean() == pytest.approx(10, abs=0.5)  # the standard error is 0.12
     assert env.codec.record_size == (6400 if isinstance(floor, Rescale) else 4 * 6400)
 
 
