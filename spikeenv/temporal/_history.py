@@ -85,7 +85,7 @@ def _subtract_stored(
                 rise = new[env, i] - (out[env, i] + old[env, length - 1, i])
                 out[env, i] = 0 if rise < 0 else 1 if rise > 1 else rise
         if not first[env] and n % delta == 0:
-            slot = np.uint64(n // delta % length)
+            oldest = np.uint64(n // delta % length)
             for i in range(size):
-                old[env, slot, i] = new[env, i]
+                old[env, oldest, i] = new[env, i]
         steps[env] = 0 if first[env] else n + 1

@@ -47,8 +47,8 @@ class SigmaDelta(InPlace, CountingStage):
         if not (frames.min() >= 0 and frames.max() <= 1):
             reason = "needs frames in [0, 1], but one has {}. Put Rescale(low, high) before it."
             refuse_values(self, frames, ~((frames >= 0) & (frames <= 1)), reason)
-        outputs = np.empty_like(frames)
-        _round_down(flat(frames), first, *map(flat, state), self.levels, flat(outputs))
+        outputs, (remainders, surpluses) = np.empty_like(frames), map(flat, state)
+        _round_down(flat(frames), first, remainders, surpluses, self.levels, flat(outputs))
         return outputs
 
     def _load(self, state: State, env: int, own: Any) -> None:
