@@ -136,7 +136,7 @@ def by_part(option: str, choice: Any, paths: Sequence[Path], above: Path = ()) -
     """The value of `choice` for each of the `paths` that it covers. A dict gives each its own."""
     if not isinstance(choice, Mapping):
         return dict.fromkeys(paths, choice)
-    depth, found = len(above), {}
+    depth, found = len(above), dict[Path, Any]()
     known = list(dict.fromkeys(path[depth] for path in paths if len(path) > depth))
     for key, own in choice.items():
         # JSON and YAML write a Tuple's indices as text.

@@ -58,14 +58,16 @@ class PartEncoders(Encoder):
         return self._join(estimates, (len(trains), *trains.shape[2:]), 1)
 
     def _split(self, values: torch.Tensor, leading: int) -> Iterator[tuple[Encoder, torch.Tensor]]:
-        copies = values.flatten(leading).unflatten(-1, (-1, self.parts[-1].stop))
+        copies = torch.unflatten(values.flatten(leading), -1, (-1, self.parts[-1].stop))
         for part, encoder in zip(self.parts, self.encoders, strict=True):
             own = copies[..., part.start : part.stop]
             yield encoder, own.reshape(*values.shape[:leading], *_shape(part, copies.shape[-2]))
 
-    def _join(self, pieces: list[torch.Tensor], shape: tuple[int, ...], leading: int) -> Any:
+    def _join(
+        self, pieces: list[torch.Tensor], shape: tuple[int, ...], leading: int
+    ) -> torch.Tensor:
         copies = math.prod(shape[leading:]) // self.parts[-1].stop
-        flat = [piece.flatten(leading).unflatten(-1, (copies, -1)) for piece in pieces]
+        flat = [torch.unflatten(piece.flatten(leading), -1, (copies, -1)) for piece in pieces]
         return torch.cat(flat, -1).reshape(shape)
 
 

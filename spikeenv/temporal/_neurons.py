@@ -66,12 +66,13 @@ class InputNeurons:
             _toss(values, first, self.steps, words, keys, f32(self.rate), self.refractory, *state)
         if unused := planes * bits - self.steps:
             words[-1] <<= unused
-        return np.divide(words.swapaxes(0, 1), 2**bits - 1, dtype=f32, order="C")
+        shares: Array = np.divide(words.swapaxes(0, 1), 2**bits - 1, dtype=f32, order="C")
+        return shares
 
 
 @kernel
 def _integrate(
-    values: Array, first: Array, steps: int, words: Array, rate: float, remainders: Array
+    values: Array, first: Array, steps: int, words: Array, rate: np.float32, remainders: Array
 ) -> None:
     for env in np.flatnonzero(first):
         remainders[env] = 0
@@ -127,13 +128,13 @@ def _toss(
     steps: int,
     words: Array,
     keys: Array,
-    rate: float,
+    rate: np.float32,
     refractory: int,
     rests: Array,
 ) -> None:
     """The encoder's own rule and stream, but an episode's later windows begin from `rests`.
 
-    numba's cache does not notice edits to `_cpu`. What is called there is pinned, and has none.
+    numba's cache does not notice edits to `_cpu`. What is called there is the pinned stream.
     """
     size, law = values.shape[1], (rate, i32(refractory), i32(0))
     own, hazards = np.empty(size, i32), np.empty(size, i32)

@@ -88,14 +88,14 @@ class EnvGroup:
         return {}
 
     def summary(self, rows: Mapping[int, None]) -> dict[int, Summary]:
-        return {
-            row: Summary(
-                *(stack.observer.frame_space, stack.observer.pipeline.space.shape),
-                *(stack.env.action_space, stack.env.action_meanings, dict(stack.env.metadata)),
-                *(stack.env.render_mode, stack.config),
+        summaries = {}
+        for row, stack, _ in self._each(rows):
+            env, observer = stack.env, stack.observer
+            spaces = (observer.frame_space, observer.pipeline.space.shape, env.action_space)
+            summaries[row] = Summary(
+                *spaces, env.action_meanings, dict(env.metadata), env.render_mode, stack.config
             )
-            for row, stack, _ in self._each(rows)
-        }
+        return summaries
 
     def reset(self, calls: Mapping[int, tuple[int | None, Info | None]]) -> dict[int, Info]:
         observations, infos = [], {}

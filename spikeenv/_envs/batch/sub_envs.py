@@ -16,7 +16,7 @@ from spikeenv._wrappers.observe import OBSERVATION_KEYS
 
 Table: TypeAlias = dict[str, Array]  # the last step, with a row for each sub-environment
 OUTCOME_KEYS = ("raw_reward", "terminated", "truncated")  # all 0 after a reset
-_SCALARS = {"spike_key": np.int64, "first": bool}
+_SCALARS: dict[str, Any] = {"spike_key": np.int64, "first": bool}
 _SCALARS |= {"raw_reward": np.float64, "terminated": bool, "truncated": bool}
 
 
