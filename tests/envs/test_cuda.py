@@ -13,7 +13,7 @@ from tests.fakes import Noise
 ENVS = {
     "single": (partial(GymEnvironment, "ALE/Breakout-v5", history_length=2), 1),
     "serial": (partial(BatchedEnvironment, partial(Noise, 2), 3, autoreset="same_step"), [1] * 3),
-    "parallel": (partial(BatchedEnvironment, "ALE/Breakout-v5", 3, parallel=2), [1] * 3),
+    "parallel": (partial(BatchedEnvironment, Noise, 3, parallel=2), [1] * 3),
 }
 needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 

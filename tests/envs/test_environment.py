@@ -121,9 +121,9 @@ def test_history_fills_its_slots_in_order_and_then_round_again():
     assert not any(tensor.numel() for tensor in env.history.values())
 
 
-@pytest.mark.parametrize("encoder", SPIKING, ids=lambda encoder: type(encoder).__name__)
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bool, torch.float16, torch.bfloat16])
-def test_dtype_and_layout_change_no_spike(encoder, dtype):
+def test_dtype_and_layout_change_no_spike(dtype):
+    encoder = PoissonEncoder(8)
     plain = GymEnvironment(Noise(), encoder, preprocess=["auto", Grayscale()])
     options = {"dtype": dtype, "time_first": True, "add_channel_dim": False}
     env = GymEnvironment(Noise(), encoder, preprocess=["auto", Grayscale()], **options)

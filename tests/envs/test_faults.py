@@ -85,19 +85,18 @@ import functools, signal, sys, spikeenv
 from tests.fakes import Faulty
 signal.signal(signal.SIGINT, signal.default_int_handler)
 makers = [functools.partial(Faulty, "hang"), Faulty]
-env = spikeenv.BatchedEnvironment(makers, parallel=2, start_method=sys.argv[1])
-env.reset()
-env.step([2, 0])
+envs = [spikeenv.BatchedEnvironment(makers, parallel=2, start_method=m) for m in sys.argv[1:]]
+envs[-1].reset()
+envs[-1].step([2, 0])
 """
 
 
 @pytest.mark.parametrize(
-    ("start_method", "how"),
-    [("fork", "ctrl-c"), ("fork", "kill"), ("forkserver", "kill")],
+    ("start_methods", "how"), [(["fork"], "ctrl-c"), (["fork", "forkserver"], "kill")]
 )
-def test_no_worker_outlives_its_parent(start_method, how):
+def test_no_worker_outlives_its_parent(start_methods, how):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command, root = [sys.executable, "-c", PARENT, start_method], Path(__file__).parents[2]
+    command, root = [sys.executable, "-c", PARENT, *start_methods], Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=root, start_new_session=True, **pipes) as parent:
         assert parent.stdout.readline() == "hanging\n"
         children = psutil.Process(parent.pid).children(recursive=True)
@@ -106,7 +105,7 @@ def test_no_worker_outlives_its_parent(start_method, how):
         else:
             os.killpg(parent.pid, signal.SIGINT)
         errors = parent.communicate(timeout=30)[1]
-    assert len(children) >= 2
+    assert len(children) >= 2 * len(start_methods)
     assert errors.count("Traceback") == (how == "ctrl-c")
     deadline = time.monotonic() + 10
     while any(map(is_running, children)) and time.monotonic() < deadline:

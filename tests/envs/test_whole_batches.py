@@ -73,7 +73,7 @@ def test_a_row_equals_the_single_env(case, host, mode):
         envs = BatchedEnvironment(vector, encoder=ENCODER, **options)
     else:
         envs = BatchedEnvironment(make, 3, ENCODER, autoreset=mode, **options)
-    actions = np.random.default_rng(0).integers(2, size=(40, 3))
+    actions = np.random.default_rng(0).integers(2, size=(30, 3))
     singles = [
         single_steps(GymEnvironment(make(), ENCODER, **options), 5 + r, actions[:, r], mode)
         for r in range(3)

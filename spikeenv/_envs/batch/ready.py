@@ -194,7 +194,8 @@ class ReadyEnvs(SubEnvs):
             return {}
         if isinstance(batch, np.ndarray) and places is None:
             return only_rows({"raw_obs": batch}, mask)
-        each = zip(np.flatnonzero(mask), copy.deepcopy(unstacked(self._space, batch)), strict=True)
+        raw = copy.deepcopy(unstacked(self._space, batch))
+        each = zip(np.flatnonzero(mask).tolist(), raw, strict=True)
         return merged({row: {"raw_obs": own} for row, own in each}, len(mask))
 
     def reports(self) -> list[Report | None]:

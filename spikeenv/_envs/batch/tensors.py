@@ -64,10 +64,10 @@ class RowTensor(torch.Tensor, metaclass=_EqualToTensor):
         # Or NumPy would read the mask of a batch of one as the index 0 or 1.
         raise TypeError("The rewards or flags of a batch are not an integer index.")
 
-    def __rsub__(self, other: Any) -> torch.Tensor:  # type: ignore[override]
+    def __rsub__(self, other: Any) -> torch.Tensor:
         # Gymnasium computes 1 - terminated, which torch refuses for bools.
         if self.dtype != torch.bool:
-            return super().__rsub__(other)  # type: ignore[no-any-return]
+            return super().__rsub__(other)
         return (other - self.long()).as_subclass(RowTensor)  # type: ignore[no-any-return]
 
     __or__ = _keeping_class(torch.Tensor.__or__)
