@@ -5,6 +5,7 @@ import os
 import re
 
 from spikeenv._cli._options import (
+    add_carry_option,
     agent_encoder,
     count,
     history_options,
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preprocess", metavar="PRESET", help="a preset, or fit (default: by the space)")
     add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
+    add_carry_option(parser)
     add("--games", type=int, default=20, metavar="N", help="games to evaluate on" + default)
     add("--no-gif", action="store_true", help="do not draw the agent at play")
 
@@ -58,6 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
         resume=arguments.resume,
         fields=arguments.fields,
         games=whole_number("--games", arguments.games, 1),
+        carry=arguments.carry,
         gif=not arguments.no_gif,
         **options,
     )

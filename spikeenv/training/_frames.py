@@ -31,6 +31,12 @@ def atari_input(env: Env) -> dict[str, Any]:
     return {"preprocess": tuned_for(env), "temporal": motion}
 
 
+def tuned_input(env: Env) -> dict[str, Any]:
+    """The option that gives continuous values the stages of the env's row, if it has one."""
+    has_row = _is_continuous(env.observation_space) and tuned_for(env) != "auto"
+    return {"preprocess": tuned_for(env)} if has_row else {}
+
+
 def default_preprocess(env: Env, need_unit: bool, progress: bool) -> Any:
     """A value for `preprocess`, which leaves continuous parts as they are.
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from spikeenv._core.aliases import Array, Info
-from spikeenv.encoders import Encoder
-from spikeenv.nn import GaussianFields, RunningNorm, Spikes
+from spikeenv.nn import GaussianFields, RunningNorm
 from spikeenv.nn._operations import counted_as
 from spikeenv.preprocess._learned_fields import LearnedFields
 from spikeenv.training._heads import Head
+from spikeenv.training._input_spikes import InputSpikes
 from spikeenv.training._neurons import SpikingLayer
 
 _FIELDS, _CRITIC_WIDTH = 10, 128
@@ -109,13 +109,15 @@ class DenseNetwork(nn.Module):
 class Actor(nn.Module):
     """All that is trained to act: `inputs`, their `spikes`, the `network`, and its `head`."""
 
-    def __init__(self, inputs: Inputs, encoder: Encoder, sizes: Sequence[int], head: Head) -> None:
+    def __init__(
+        self, inputs: Inputs, spikes: InputSpikes, sizes: Sequence[int], head: Head
+    ) -> None:
         super().__init__()
-        self.inputs, self.spikes = inputs, Spikes(encoder, time_first=True)
+        self.inputs, self.spikes = inputs, spikes
         self.network, self.head = DenseNetwork(inputs.shape, head.size, sizes), head
 
     def forward(self, frames: Tensor, keys: object) -> Tensor:
-        """Frames `(B, ...)` and keys `(B,)` to action logits or means, `(B, outputs)`."""
+        """Frames `(B, ...)` and their keys to action logits or means, `(B, outputs)`."""
         outputs: Tensor = self.network(self.spikes(self.inputs(frames), keys))
         return outputs
 
@@ -143,7 +145,7 @@ class Actor(nn.Module):
         """
         frames, direct = frames.clamp(0, 1), len(self.inputs.direct)  # one may be wild
         values = self.inputs.normalised(frames).mean(0)
-        spikes = self.spikes(self.inputs(frames), range(len(frames))).flatten(2).mean(1, True)
+        spikes = self.spikes.in_a_row(self.inputs(frames)).flatten(2).mean(1, True)
         values[:-direct] = spikes[..., :-direct] = 0
         self.inputs.usual, self.network.layers[0].usual_input = values, spikes
 

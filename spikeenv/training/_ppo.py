@@ -18,7 +18,7 @@ _WILD = 100  # times the usual reward
 
 
 class Rollout(NamedTuple):
-    """S steps of B envs, `(S, B, ...)`. `frames` and `keys` go on to the next observation."""
+    """S steps of B envs, `(S, B, ...)`. `frames` go on to the next observation."""
 
     frames: Tensor
     keys: Tensor
@@ -106,16 +106,16 @@ class Learner:
         on_step: Callable[[Info, Tensor], None],
     ) -> tuple[Rollout, Info]:
         """Play on from the observation in `info`. Also returns the info to go on from."""
-        head, seen, played = self._actor.head, [info], []
+        head, frames, played = self._actor.head, [info["delta_obs"]], []
         for _ in range(steps):
-            outputs = self._actor(torch.from_numpy(info["delta_obs"]), info["spike_key"])
+            keys = self._actor.spikes.keys_of(info)
+            outputs = self._actor(torch.from_numpy(frames[-1]), keys)
             choices = head.sample(outputs)
             _, rewards, terminated, truncated, info = envs.step(head.actions(choices))
             on_step(info, rewards)
-            seen.append(info)
-            played.append((choices, outputs, rewards, terminated, truncated, info["first"]))
-        columns = [[info[name] for info in seen] for name in ("delta_obs", "spike_key")]
-        columns += zip(*played, strict=True)
+            frames.append(info["delta_obs"])
+            played.append((keys, choices, outputs, rewards, terminated, truncated, info["first"]))
+        columns = [frames, *zip(*played, strict=True)]
         return Rollout(*(torch.from_numpy(np.stack(column)) for column in columns)), info
 
     def learn(self, rollout: Rollout, share_done: float) -> dict[str, float]:
@@ -138,7 +138,7 @@ class Learner:
     def _samples(self, rollout: Rollout) -> list[Tensor]:
         """The arguments of `_step`, for each step whose action counted."""
         states = self._actor.inputs.normalised(rollout.frames.flatten(0, 1))
-        values = self._critic(states).view(rollout.keys.shape)
+        values = self._critic(states).view(rollout.frames.shape[:2])
         rewards = self._scale(rollout.rewards.float(), rollout.was_reset)
         endings = rollout.terminated, rollout.truncated
         advantages = advantages_of(rewards, values, *endings, self._settings)
@@ -148,7 +148,7 @@ class Learner:
         returns, advantages = (advantages + values[:-1])[counted], advantages[counted]
         advantages = advantages - advantages.mean()
         advantages /= advantages.square().mean().sqrt() + 1e-8
-        frames, keys = rollout.frames[:-1][counted], rollout.keys[:-1][counted]
+        frames, keys = rollout.frames[:-1][counted], rollout.keys[counted]
         return [frames, keys, choices, log_probs, advantages, returns]
 
     def _step(

@@ -3,15 +3,18 @@
 import copy
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 from gymnasium.wrappers import NormalizeObservation
 
 from spikeenv._core.aliases import Array, Env, Info
-from spikeenv._core.arguments import did_you_mean
+from spikeenv._core.arguments import did_you_mean, flag
+from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.warning import warn
 from spikeenv._envs.batch.environment import BatchedEnvironment
@@ -21,14 +24,16 @@ from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._frames.options import FrameOptions
 from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.windows import refuse_short_window
 from spikeenv._wrappers.base import wrappers_of
 from spikeenv._wrappers.ids import make_env
 from spikeenv._wrappers.stack import tuned_for
-from spikeenv.encoders import Encoder, RegularEncoder
+from spikeenv.encoders import RegularEncoder
 from spikeenv.nn._spikes import slope_of
-from spikeenv.training._frames import atari_input, default_preprocess, through_fields
+from spikeenv.training._frames import atari_input, default_preprocess, through_fields, tuned_input
+from spikeenv.training._input_spikes import CarriedSpikes, InputSpikes
 from spikeenv.training._network import Actor, Inputs, input_shape
-from spikeenv.training._settings import TRAINING_SEEDS
+from spikeenv.training._settings import TRAINING_SEEDS, Settings
 from spikeenv.training._stored import StoredRun, require_same
 
 ENV_OPTIONS = tuple(k for k in FRAME_OPTIONS if k not in ("keep_raw", "on_frame", "render_mode"))
@@ -38,21 +43,33 @@ _LARGEST_REWARD = 1e15  # the square of a sum of them must fit into float32
 
 
 class Task:
-    """An id or a function that makes an env, with `train`'s `**options`.
+    """An id or a function that makes an env, with `train`'s `encoder` and `**options`.
 
     Attributes:
         env_options: Those that make its frames, with `preprocess` filled in.
+        encoder: The agent's env's. `inputs_for` may make an Encoder of it.
         may_hold_code: Whether functions of the user's may make them, which no file can describe.
     """
 
     def __init__(
-        self, source: Any, options: Mapping[str, Any], stored: StoredRun | None, progress: bool
+        self,
+        source: Any,
+        encoder: Any,
+        options: Mapping[str, Any],
+        stored: StoredRun | None,
+        progress: bool,
     ) -> None:
         _check_arguments(source, options)
-        self.source = source
+        self.source, self._is_stored = source, stored is not None
+        self.encoder = RegularEncoder(time=5) if encoder is None else from_omegaconf(encoder)
+        self.carry = flag("carry", options.get("carry", False))
+        if stored:
+            require_same({"carry": stored.arguments.get("carry", False)}, {"carry": self.carry})
         self._batch_options = {k: v for k, v in options.items() if k in BATCH_OPTIONS}
         given = {k: v for k, v in options.items() if k in ENV_OPTIONS}
-        is_id = isinstance(source, str)
+        is_id, choices = isinstance(source, str), (self.encoder, FrameOptions(**given).temporal)
+        # Carried neurons pass no gradient, and the network's own fields would mix the parts.
+        self._is_fixed = self.carry or any(isinstance(each, Mapping) for each in choices)
         self.may_hold_code = not is_id or "preprocess" in given or "temporal" in given
         bare = make_env(source, None, given.get("env_kwargs") or {}) if is_id else source()
         if not isinstance(bare, gymnasium.Env):
@@ -63,7 +80,7 @@ class Task:
             self.name = bare.spec.id if bare.spec else type(bare.unwrapped).__name__
             modes = bare.metadata.get("render_modes", ()) if is_id else [bare.render_mode]
             self.renders = "rgb_array" in modes
-            self.env_options = given | _input_options(bare, given, stored, progress)
+            self.env_options = given | _input_options(bare, given, stored, self._is_fixed, progress)
         with self.single(**self.env_options) as env:
             self.action_space, marks = env.action_space, through_fields(env)
             is_unscaled = "preprocess" not in given and not frames_of(env).given_temporal
@@ -72,7 +89,8 @@ class Task:
                 means = stored.checkpoint["parts"]["network"].get("inputs.norm.mean", ())
                 is_unscaled = len(means) > marks.sum()
             unscaled = bare.observation_space if is_unscaled else None
-            self._through_fields = through_fields(env, unscaled)
+            self._through_fields = through_fields(env, unscaled) & (not self._is_fixed)
+            self._frame_space = env.frame_space
 
     def single(self, **options: Any) -> GymEnvironment:
         """One new env with these options."""
@@ -118,8 +136,8 @@ class Task:
             "run with a folder can then be resumed."
         )
 
-    def inputs_for(self, encoder: Any, fields: str, sigma: float) -> tuple[Inputs, Encoder]:
-        """The network's input stage, and `encoder` as an Encoder of that stage's output."""
+    def inputs_for(self, fields: str, settings: Settings) -> tuple[Inputs, InputSpikes]:
+        """The network's input stage, and what makes spikes of that stage's output."""
         shape = input_shape(self._through_fields)
         if (size := math.prod(shape)) > _MOST_INPUTS:
             raise ValueError(
@@ -127,9 +145,14 @@ class Task:
                 f"and the agent takes {_MOST_INPUTS:,}. Shrink them with Subsample in preprocess, "
                 "and scale pictures to [0, 1] with Rescale, so that they get no fields."
             )
-        given = RegularEncoder(time=5) if encoder is None else encoder
-        encoder = SpikeCodec(Box(0, 1, shape), given).encoder
-        has_slope, has_fields = slope_of(encoder) is not None, bool(self._through_fields.any())
+        if fields == "learned" and self._is_fixed:
+            raise ValueError(
+                "fields='learned' cannot be used with carry=True, or with an encoder or temporal "
+                "stage for each part: the input stages are then the env's own. Leave fields out."
+            )
+        spikes = self._spikes_for(shape, settings.num_envs)
+        encoder, has_fields = spikes.encoder, bool(self._through_fields.any())
+        has_slope = slope_of(encoder) is not None
         if fields == "learned" and not has_slope:
             raise ValueError(
                 f"Fields cannot be learned through {type(encoder).__name__}, which passes no "
@@ -140,13 +163,31 @@ class Task:
                 "There are no fields to learn: these frames lie in [0, 1], and go straight to the "
                 "encoder. Leave fields out, or for continuous values give preprocess=None."
             )
-        _warn_if_faint(encoder, shape)
+        _warn_if_faint(spikes, shape)
         learnable = has_fields and has_slope and fields != "fixed"
-        return Inputs(self._through_fields, sigma, learnable), encoder
+        return Inputs(self._through_fields, settings.field_sigma, learnable), spikes
+
+    def _spikes_for(self, shape: tuple[int, ...], count: int) -> InputSpikes:
+        if self._is_fixed:
+            with self.single(encoder=self.encoder, **self.env_options) as env:
+                is_carried = env._observer.carry is not None
+                return CarriedSpikes(env, count) if is_carried else InputSpikes(env.encoder)
+        fields = Box(0, 1, shape)
+        self.encoder = encoder = SpikeCodec(fields, self.encoder).encoder
+        try:
+            refuse_short_window(
+                encoder, fields if self._through_fields.any() else self._frame_space
+            )
+        except ValueError:
+            if not self._is_stored:
+                raise
+            # A stored agent plays on with the window that it learned from. No subclass is checked.
+            self.encoder = type(type(encoder).__name__, (type(encoder),), {})(**asdict(encoder))
+        return InputSpikes(self.encoder)
 
     def options_for(self, actor: Actor) -> dict[str, Any]:
         """Those of an env that gives `actor` its input spikes."""
-        options = {**self.env_options, "encoder": actor.spikes.encoder}
+        options = {**self.env_options, "encoder": self.encoder}
         if (fields := actor.inputs.as_stage()) is None:
             return options
         parsed = FrameOptions(**self.env_options)
@@ -157,7 +198,7 @@ class Task:
 
 
 def _input_options(
-    env: Env, given: Mapping[str, Any], stored: StoredRun | None, progress: bool
+    env: Env, given: Mapping[str, Any], stored: StoredRun | None, is_fixed: bool, progress: bool
 ) -> dict[str, Any]:
     """`preprocess`, and `temporal` if it has a default. A stored run keeps those that it had."""
     missing = {"preprocess", "temporal"} - given.keys()
@@ -171,7 +212,9 @@ def _input_options(
         return kept
     if screen := atari_input(env):  # a run that does not say its input had one binary frame
         return {"preprocess": "binary"} if stored else {name: screen[name] for name in missing}
-    need_unit = FrameOptions(**given).temporal_stage is not None
+    if is_fixed and (row := tuned_input(env)):
+        return row
+    need_unit = is_fixed or FrameOptions(**given).temporal_stage is not None
     return {"preprocess": default_preprocess(env, need_unit, progress)}
 
 
@@ -199,11 +242,10 @@ def _check_arguments(source: object, options: Mapping[str, Any]) -> None:
         )
 
 
-def _warn_if_faint(encoder: Encoder, shape: tuple[int, ...]) -> None:
-    trials = 1 + 1000 // math.prod(shape)
-    spikes = encoder.encode(np.ones((trials, *shape), np.float32), range(trials))
-    if (count := int(spikes.count_nonzero()) / spikes[:, 0].numel()) < 0.9:
+def _warn_if_faint(source: InputSpikes, shape: tuple[int, ...]) -> None:
+    spikes = source.in_a_row(torch.ones(20 + 1000 // math.prod(shape), *shape))
+    if (count := int(spikes.count_nonzero()) / spikes[0].numel()) < 0.9:
         warn(
-            f"{encoder} hardly fires: {count:.2g} spikes a decision for the strongest input, so "
-            "the agent will learn little. Give it more time or a higher rate."
+            f"{source.encoder} hardly fires: {count:.2g} spikes a decision for the strongest "
+            "input, so the agent will learn little. Give it more time or a higher rate."
         )

@@ -54,12 +54,13 @@ def train(
         resume: Go on from the folder's checkpoint. A finished run is only loaded. It keeps its
             `preprocess` and `temporal`, if you leave those out.
         fields: Whether the receptive fields of continuous values are "learned" or "fixed". "auto"
-            learns them if the encoder passes a gradient.
+            learns them if the encoder passes a gradient. Under `carry`, and with a dict of encoders
+            or temporal stages by part, they are fixed stages of the env.
         games: The games of the evaluation, from the env seeds 0, 1, 2, ...
         logger: As for `Run`. It also gets "value_loss", "entropy" and "kl" after each rollout.
         progress: Whether to show progress bars.
         gif: Whether to draw `play.gif`, if the env renders.
-        **options: The env options that make frames, such as `preprocess`, `temporal`, `episode`
+        **options: The env options that make frames, such as `preprocess`, `temporal`, `carry`
             and `env_kwargs`, and a batch's `parallel`, `timeout` and `start_method`.
     """
     steps, seed = whole_number("steps", steps), whole_number("seed", seed)
@@ -72,13 +73,14 @@ def train(
         _report.check_free(path)
     began = time.process_time()
     with one_torch_thread(), seeded_globals(seed), torch.enable_grad():
-        task = Task(env, options, stored, bars)
+        task = Task(env, encoder, options, stored, bars)
         settings, head = settings_for(task.action_space), head_for(task.action_space)
-        inputs, encoder = task.inputs_for(encoder, fields, settings.field_sigma)
-        arguments = {"seed": seed, "encoder": encoder, "learned_fields": inputs.learnable}
+        inputs, spikes = task.inputs_for(fields, settings)
+        arguments = {"seed": seed, "encoder": task.encoder, "learned_fields": inputs.learnable}
+        arguments |= {"carry": True} if task.carry else {}
         notes = _Notes(began, task, describe(arguments), stored)
         torch.default_generator.manual_seed(seed)
-        actor = Actor(inputs, encoder, settings.layers, head)
+        actor = Actor(inputs, spikes, settings.layers, head)
         if len(inputs.direct):  # a stored run needs only the buffers that this makes
             seen = [info["delta_obs"] for info in task.play(1 if stored else 1000)[::4]]
             actor.centre_on(torch.from_numpy(np.stack(seen)))

@@ -170,7 +170,7 @@ def test_on_atari_the_input_shows_motion_and_a_stored_run_keeps_its_own(tmp_path
     one_env = dataclasses.replace(settings_for(spaces.Discrete(2)), num_envs=1, layers=(4,))
     monkeypatch.setattr(_train, "settings_for", lambda space: one_env)
     options = QUICK | {"steps": 2, "games": 1, "env_kwargs": {"max_episode_steps": 2}}
-    task = _train.Task("ALE/Pong-v5", {}, None, False)
+    task = _train.Task("ALE/Pong-v5", None, {}, None, False)
     frames = np.stack([info["delta_obs"] for info in task.play(40)]).astype(int)
     assert task.env_options["temporal"] == FrameDifference(channels=("frame", "on", "off"))
     assert np.array_equal(frames[1:, 1] - frames[1:, 2], np.diff(frames[:, 0], axis=0))
@@ -286,17 +286,21 @@ def test_load_asks_for_the_code_that_a_folder_cannot_hold(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("env", "encoder"),
-    [("CartPole-v1", e.BernoulliEncoder(3)), ("Pendulum-v1", None)],
+    ("env", "encoder", "carry"),
+    [
+        ("CartPole-v1", e.BernoulliEncoder(3), False),
+        ("Pendulum-v1", None, False),
+        ("CartPole-v1", e.LIFEncoder(5, refractory=2), True),
+    ],
 )
-def test_an_interrupted_run_ends_as_an_unbroken_one(env, encoder, tmp_path, monkeypatch):
+def test_an_interrupted_run_ends_as_an_unbroken_one(env, encoder, carry, tmp_path, monkeypatch):
     def interrupt(name, value, step):
         if step > 400:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(_train, "_pause_after", lambda seconds: 0)
     monkeypatch.setattr(_train, "ROLLOUT_STEPS", 10)
-    options = {"steps": 790, "env_kwargs": {"max_episode_steps": 7}, **QUICK}
+    options = {"steps": 790, "env_kwargs": {"max_episode_steps": 7}, "carry": carry, **QUICK}
     whole = train(env, encoder, **options)
     with pytest.raises(KeyboardInterrupt):
         train(env, encoder, folder=tmp_path, logger=interrupt, **options)
@@ -443,6 +447,7 @@ def test_the_command_leaves_a_run_that_python_loads(tmp_path, monkeypatch, capsy
         ([], "already holds a checkpoint.pt"),
         (["--resume", "--time", "6"], "encoder.time was 5.0 and is 6.0"),
         (["--resume", "--fields", "fixed"], "learned_fields was True"),
+        (["--resume", "--carry"], "carry was False and is True"),
         (["--resume", "--seed", "1", "-o", str(folder)], "seed was 0"),
         (["--resume", "--seed", "1"], "no checkpoint.pt in runs/CartPole-v1-1"),
     ]:
@@ -541,6 +546,10 @@ class TwoHands(Match):
         (Match, {"encoder": e.LatencyEncoder(4), "fields": "learned"}, ValueError, "no gradient"),
         (Match, {"preprocess": "auto", "fields": "learned"}, ValueError, "no fields to learn"),
         ("ALE/Pong-v5", {"preprocess": None}, ValueError, "1,008,000 input neurons"),
+        (Match, {"carry": True, "fields": "learned"}, ValueError, "'learned' cannot.*carry=True"),
+        (Match, {"carry": True, "encoder": e.LatencyEncoder(4)}, ValueError, "counts time"),
+        (Match, {"encoder": e.RegularEncoder(1)}, ValueError, "Give carry=True"),
+        (Match, {"encoder": {"x": e.RegularEncoder(4)}}, ValueError, "no separate parts"),
         (Match, {"fields": "learnt"}, ValueError, "Did you mean 'learned'"),
         (Match, {"resume": True}, ValueError, "needs the folder"),
         (Match, {"device": "cuda"}, TypeError, "train has no argument 'device'"),
