@@ -64,7 +64,7 @@ def scores_with_losses(table):
     for name in table.settings["encoders"]:
         rows = (table[env, name] for env in STEPS)
         pairs = ([table._written(row, c)[0] for c in ("score", "score_dropped")] for row in rows)
-        lines.append([name, *map(" → ".join, pairs)])
+        lines.append([name, *map("→".join, pairs)])
     return markdown(lines)
 
 
