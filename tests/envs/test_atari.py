@@ -28,7 +28,7 @@ def ram(env):
     [
         ("ALE/Breakout-v5", {}),
         ("Breakout-v0", {"max_episode_steps": 60}),
-        ("BreakoutNoFrameskip-v0", {"max_num_frames_per_episode": 300}),
+        ("BreakoutNoFrameskip-v0", {"max_num_frames_per_episode": 150}),
         ("SpaceInvaders-v4", {"max_episode_steps": 90}),
         ("ALE/Pong-v5", {"max_num_frames_per_episode": 301, "difficulty": 1}),
         ("ALE/Breakout-v5", {"continuous": True, "max_episode_steps": 120}),

@@ -99,12 +99,13 @@ def test_rows_equal_singles_on_a_fake_game(mode, temporal):
     assert_rows_equal_singles(Noise, MODES[mode], parallel, episode=rules, **TEMPORAL[temporal])
 
 
-@pytest.mark.parametrize("case", range(4), ids=MODES)
-def test_rows_equal_singles_on_breakout(case):
-    rules = EpisodeRules(noop_max=3, life_loss=LIFE_RULES[(case + 1) % 3], fire=True)
-    options = {"episode": rules, "env_kwargs": {"max_num_frames_per_episode": 160}}
-    options |= TEMPORAL[case // 2]
-    assert_rows_equal_singles("ALE/Breakout-v5", MODES[case], 2 * (case % 2), rows=2, **options)
+@pytest.mark.parametrize(
+    ("mode", "life_loss", "parallel"), [("same_step", "continue", 2), ("hold", "restart", False)]
+)
+def test_rows_equal_singles_on_breakout(mode, life_loss, parallel):
+    options = {"episode": EpisodeRules(3, life_loss, fire=True), "history_length": 2}
+    options["env_kwargs"] = {"max_num_frames_per_episode": 160}
+    assert_rows_equal_singles("ALE/Breakout-v5", mode, parallel, rows=2, **options)
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])

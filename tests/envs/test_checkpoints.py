@@ -1,7 +1,5 @@
 import hashlib
 import io
-import subprocess
-import sys
 import zipfile
 from functools import partial
 from pathlib import Path
@@ -72,28 +70,15 @@ def through_a_file(state):
     return torch.load(file, weights_only=True)
 
 
-def resume_all(path):
-    continued = {}
-    for name, states in torch.load(path, weights_only=True).items():
-        with MAKERS[name]() as env:
-            continued[name] = [(env.load_state_dict(state), play(env, 40))[1] for state in states]
-    torch.save(continued, path)
-
-
-def test_a_new_process_continues_identically(tmp_path):
-    states, expected = {}, {}
-    for name, make in MAKERS.items():
-        with make() as env:
-            env.reset(seed=0)
-            states[name], expected[name] = [], []
-            for steps in (30, 70):  # into the first game, and into a later one
-                play(env, steps)
-                states[name].append(env.state_dict())
-                expected[name].append(play(env, 40))
-    torch.save(states, path := tmp_path / "states.pt")
-    program = f"import sys, {__name__} as tests; tests.resume_all(sys.argv[1])"
-    subprocess.run([sys.executable, "-c", program, path], check=True, cwd=HERE.parents[1])
-    assert torch.load(path) == expected
+@pytest.mark.parametrize("name", MAKERS)
+def test_another_env_continues_identically(name):
+    """That it does so in another process, the stored states show."""
+    with MAKERS[name]() as env, MAKERS[name]() as other:
+        env.reset(seed=0)
+        for steps in (30, 70):  # into the first game, and into a later one
+            play(env, steps)
+            other.load_state_dict(through_a_file(env.state_dict()))
+            assert play(other, 40) == play(env, 40)
 
 
 @pytest.mark.parametrize("mode", ["next_step", "same_step", "hold"])

@@ -98,42 +98,49 @@ def test_forked_workers_use_torch_and_opencv_after_the_parent_ran_their_threads(
     assert output_of(tmp_path, THREADED) == "True True 1\n3 3 True\n"
 
 
-SUSPENDED = """
-import os, signal, socket, time, spikeenv
-from tests.fakes import Noise
-
-def suspend():
+def suspend_job():
     os.killpg(0, signal.SIGSTOP)
     time.sleep(0.1)
 
-def send_half(end, data):
-    del socket.socket.send
-    count = end.send(data[: len(data) // 2])
-    time.sleep(0.1)  # for the parent to begin reading
-    suspend()
-    return count
 
-class Slow(Noise):
+class Suspending(Noise):
+    """On action 1 it suspends its whole job twice: in the step, and in the middle of its answer."""
+
     def step(self, action):
+        def send_half(end, data):
+            del socket.socket.send
+            count = end.send(data[: len(data) // 2])
+            time.sleep(0.1)  # for the parent to begin reading
+            suspend_job()
+            return count
+
         if action == 1:
-            suspend()
+            suspend_job()
             socket.socket.send = send_half
         return super().step(action)
 
-signal.signal(signal.SIGTERM, lambda *_: None)  # as a trainer that saves on a scheduler's warning
-env = spikeenv.BatchedEnvironment(Slow, 2, parallel=2, timeout=1.5, start_method="fork")
-env.reset(seed=0)
-print(env.step([1, 0])[4]["first"].tolist())
-"""
 
+def test_a_suspended_job_goes_on_and_exits_though_its_workers_ignore_sigterm():
+    left_open = []
 
-def test_a_suspended_job_goes_on_and_exits_though_its_workers_ignore_sigterm(tmp_path):
-    with running(tmp_path, SUSPENDED) as process:
-        for _ in ("in a step", "in the middle of its answer"):
-            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+    def train():
+        os.setsid()
+        signal.signal(signal.SIGTERM, lambda *_: None)  # as one that saves on a scheduler's warning
+        env, _ = with_workers(Suspending, 2, parallel=2, timeout=1.5, start_method="fork")
+        left_open.append(env)
+        assert env.step([1, 0])[4]["first"].tolist() == [False, False]
+
+    (job := multiprocessing.get_context("fork").Process(target=train)).start()
+    try:
+        for _ in range(2):
+            assert os.WIFSTOPPED(os.waitpid(job.pid, os.WUNTRACED)[1])
             time.sleep(1.7)
-            os.killpg(process.pid, signal.SIGCONT)
-        assert process.communicate(timeout=30)[0] == "[False, False]\n"
+            os.killpg(job.pid, signal.SIGCONT)
+        job.join(30)
+        assert job.exitcode == 0
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGKILL)
 
 
 def test_compiling_a_kernel_is_no_hang():
