@@ -41,7 +41,7 @@ class Sample(NamedTuple):
     @property
     def labelled(self) -> Array:
         """Whether each frame has all of the labels, of which there must be some."""
-        return ~np.isnan(list(self.labels.values())).any(0)
+        return np.asarray(~np.isnan(list(self.labels.values())).any(0))
 
 
 class Source(NamedTuple):
