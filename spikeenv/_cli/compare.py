@@ -33,10 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     source, paths = typed_path(arguments.id), checked_paths(arguments, Comparison)
     chosen = [named_encoder(word, arguments.time) for word in words_in(arguments.encoders)]
-    encoders = chosen or list(default_encoders(arguments.time).values())
+    usual = {} if chosen else default_encoders(arguments.time, arguments.carry)
     options = history_options(arguments.history, arguments.delta)
     presets = {
-        name: named_preprocess(name, arguments.id, encoders, options)
+        name: named_preprocess(name, arguments.id, chosen or usual.values(), options)
         for name in words_in(arguments.preprocess)
     }
     if len(presets) == 1:
@@ -44,13 +44,14 @@ def run(arguments: argparse.Namespace) -> None:
     is_recording = source.suffix in (".h5", ".hdf5") or source.is_file() or any(source.glob("*.h5"))
     table = compare(
         Recording(source) if is_recording else arguments.id,
-        chosen or default_encoders(arguments.time),
+        chosen or usual,
         pipelines=presets if len(presets) > 1 else None,
         steps=whole_number("--steps", arguments.steps, 1),
         seeds=whole_number("--seeds", arguments.seeds, 1),
         budget=arguments.budget,
         drop=arguments.drop,
         jitter=arguments.jitter,
+        carry=arguments.carry,
         progress=True,
         **options,
     )

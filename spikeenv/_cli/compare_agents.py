@@ -3,6 +3,7 @@
 import argparse
 
 from spikeenv._cli._options import (
+    add_carry_option,
     add_noise_options,
     agent_encoder,
     count,
@@ -18,12 +19,14 @@ from spikeenv._compare.chart import size_for
 from spikeenv._core.arguments import whole_number
 
 _ENCODERS = ["regular", "poisson", "latency", "phase", "repeat"]
+_CARRIED = ["regular", "poisson", "lif", "repeat"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default %(default)s)"
+    usual = f"(default {' '.join(_ENCODERS)}; with --carry, {' '.join(_CARRIED)})"
     add("ids", nargs="+", metavar="ID", help="the envs, such as CartPole-v1")
-    add("--encoders", nargs="+", metavar="NAME", help=f"(default {' '.join(_ENCODERS)})")
+    add("--encoders", nargs="+", metavar="NAME", help=usual)
     add("--steps", type=count, default=100_000, metavar="N", help="env steps a run" + default)
     add("--seeds", type=int, default=5, metavar="N", help="how many seeds" + default)
     add("-o", "--output", default="runs/compare", metavar="FOLDER", help="keeps runs" + default)
@@ -32,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preprocess", metavar="PRESET", help="a preset, or fit (default: by the space)")
     add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
+    add_carry_option(parser)
     add("--games", type=int, default=20, metavar="N", help="games to evaluate on" + default)
     add_noise_options(parser)
     add("--workers", type=int, metavar="N", help="runs at a time (default: one a core)")
@@ -41,12 +45,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     ids, paths = words_in(arguments.ids), checked_paths(arguments, AgentComparison)
-    encoders = [agent_encoder(w, arguments.time) for w in words_in(arguments.encoders) or _ENCODERS]
+    words = words_in(arguments.encoders) or (_CARRIED if arguments.carry else _ENCODERS)
+    encoders = [agent_encoder(word, arguments.time) for word in words]
     options = history_options(arguments.history, arguments.delta)
     if arguments.preprocess == "fit" and len(ids) > 1:
         raise ValueError("--preprocess fit serves one env. Give one id, or leave it out.")
     if arguments.preprocess is not None:
         options["preprocess"] = named_preprocess(arguments.preprocess, ids[0], encoders, options)
+    options |= {"carry": True} if arguments.carry else {}  # the options name the folders
     table = compare_agents(
         ids,
         encoders,

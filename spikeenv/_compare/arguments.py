@@ -46,6 +46,8 @@ def by_name(argument: str, given: Any, name_of: Callable[[Any, list[Any]], str])
 def encoder_name(encoder: Any, among: list[Any]) -> str:
     """The class's short name, with the settings in which it differs from others of its class."""
     kind = type(encoder)
+    if isinstance(encoder, Mapping):
+        return " + ".join(encoder_name(own, []) for own in encoder.values())
     if not isinstance(encoder, Encoder):
         return "Null" if encoder is None else str(getattr(encoder, "__name__", kind.__name__))
     mine, others = describe(encoder), [describe(other) for other in among if type(other) is kind]

@@ -7,7 +7,7 @@ its own mean, so that a background earns nothing.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.spaces import is_built_in
 from spikeenv._core.threads import one_torch_thread
+from spikeenv._measure.windows import windows
 from spikeenv.encoders import Encoder
 
 # From spikes (B, T, N) and a seed to spikes that have met some noise.
@@ -48,6 +49,7 @@ def fidelity(
     first: Array | None = None,
     noises: Sequence[Noise] = (),
     seed: int = 0,
+    carry: bool = False,
 ) -> Fidelity:
     """Fit and score a decoder of the spikes of `frames`, `(N, ...)`, and one for each noise.
 
@@ -56,14 +58,15 @@ def fidelity(
 
     `signal` is what a temporal stage made the frames of. They must then be consecutive, and the
     decoder also reads the sum of all that a neuron has sent in the episode. R² is NaN if the signal
-    does not vary, or does not line up.
+    does not vary, or does not line up. With `carry`, the frames are consecutive too.
     """
     has_memory = signal is not None
-    used = slice(_MOST_FRAMES) if has_memory else slice(0, None, -(-len(frames) // _MOST_FRAMES))
+    stride = 1 if has_memory or carry else math.ceil(len(frames) / _MOST_FRAMES)
+    used = slice(0, stride * _MOST_FRAMES, stride)
     first = (np.zeros(len(frames), bool) if first is None else first)[used]
     frames, signal = frames[used], (frames if signal is None else signal)[used]
     scored = ~first | (first.mean() > 0.5)  # where episodes are one step long, there is no other
-    blocks = frames[0].size // signal[0].size
+    blocks, carried = frames[0].size // signal[0].size, first if carry else None
     steps_a_bin = math.ceil(encoder.steps * blocks * (1 + has_memory) / _MOST_WEIGHTS) or 1
     bins = np.arange(0, encoder.steps, steps_a_bin)
     most = max(_FITTED_VALUES // (len(frames) * len(bins) * max(blocks, 1)), _FEWEST_ELEMENTS)
@@ -76,7 +79,7 @@ def fidelity(
         starts = np.maximum.accumulate(first * np.arange(len(first)))
         targets.append(targets[0] - targets[0][starts])
     with one_torch_thread(), seeded_globals(seed):
-        for trains in _binned_trains(encoder, frames, neurons, bins, noises, seed):
+        for trains in _binned_trains(encoder, frames, carried, neurons, bins, noises, seed):
             inputs = trains.swapaxes(1, 2).reshape(len(frames), len(elements), -1)
             if has_memory:
                 inputs = np.concatenate([inputs, _sums_since(first, inputs)], 2)
@@ -97,18 +100,26 @@ def _varying(values: Array, most: int) -> Array:
 
 
 def _binned_trains(
-    encoder: Encoder, frames: Array, neurons: Array, bins: Array, noises: Sequence[Noise], seed: int
+    encoder: Encoder,
+    frames: Array,
+    carried: Array | None,
+    neurons: Array,
+    bins: Array,
+    noises: Sequence[Noise],
+    seed: int,
 ) -> list[Array]:
     """The spikes `(N, bins, neurons)` as sent, and under each noise."""
     random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(3,)))
     size, chunks = max(_CHUNK_VALUES // (frames[0].size * encoder.steps), 1), []
-    cheapest: Any = {"dtype": torch.bool} if is_built_in(encoder) and not encoder.analog else {}
-    for some in np.split(frames, range(size, len(frames), size)):
-        *keys, noise_seed = random.integers(2**63, size=len(some) + 1).tolist()
-        spikes = encoder.encode(some, keys, **cheapest)
-        sent = spikes.numpy().reshape(len(some), encoder.steps, -1).take(neurons, 2)
+    cheapest = {"dtype": torch.bool} if is_built_in(encoder) and not encoder.analog else {}
+    # Each chunk draws its keys, and then the seed of its noise.
+    draws = random.integers(2**63, size=(math.ceil(len(frames) / size), min(size, len(frames)) + 1))
+    keys = draws[:, :-1].ravel()[: len(frames)]
+    trains = windows(encoder, frames, keys, carried, size, **cheapest)
+    for (_, spikes), drawn in zip(trains, draws, strict=True):
+        sent = spikes.numpy().reshape(len(spikes), encoder.steps, -1).take(neurons, 2)
         sent = sent.astype(np.float32)
-        versions = [sent, *(noise(sent, noise_seed) for noise in noises)]
+        versions = [sent, *(noise(sent, int(drawn[len(sent)])) for noise in noises)]
         is_binned = len(bins) < encoder.steps
         chunks.append([np.add.reduceat(v, bins, 1) for v in versions] if is_binned else versions)
     return [np.concatenate(version) for version in zip(*chunks, strict=True)]

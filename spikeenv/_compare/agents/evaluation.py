@@ -40,6 +40,8 @@ class Evaluation:
             found = assess(envs, policy, network)
             dropped, *_ = scores_under_noise(envs, policy, network, drop=self.drop)
             jittered, *_ = scores_under_noise(envs, policy, network, jitter=self.jitter)
+            if env_options.get("carry") and envs.encoder.steps == 1:  # no spike had room to move
+                jittered *= np.nan
         curve = learning_curve(getattr(agent, "games", ()), steps)
         averaged = {
             "score": found["scores"],

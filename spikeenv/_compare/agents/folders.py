@@ -27,7 +27,7 @@ from spikeenv._core.describe import describe
 from spikeenv._core.spaces import is_built_in
 from spikeenv._wrappers.ids import make_env
 from spikeenv._wrappers.stack import tuned_for
-from spikeenv.training._frames import atari_input
+from spikeenv.training._frames import atari_input, tuned_input
 from spikeenv.training._task import refuse_moving_statistics
 
 _SETUP = "setup.json"
@@ -138,7 +138,8 @@ def _setup(training: Training) -> tuple[EnvSpec | None, dict[str, Any], list[str
         refuse_moving_statistics(env)
         spec = gymnasium.registry.get(env.spec.id, env.spec) if is_id and env.spec else None
         tuned = {"preprocess": tuned_for(env)}
-        default = atari_input(env) if training.train is None else tuned
+        own = atari_input(env) or (tuned_input(env) if options.get("carry") else {})
+        default = own if training.train is None else tuned
     stems, said = [training.stem], training.stored["options"].get("preprocess")
     if default and said == "auto":
         rest = {name: value for name, value in options.items() if name != "preprocess"}

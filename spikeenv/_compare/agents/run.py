@@ -19,6 +19,7 @@ from spikeenv._compare.table_text import printable
 from spikeenv._core.arguments import did_you_mean, flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.progress import progress_bar
+from spikeenv._spikes.windows import each_encoder
 from spikeenv.encoders import NullEncoder
 from spikeenv.encoders._callable import check_encoder
 from spikeenv.training._task import BATCH_OPTIONS, ENV_OPTIONS
@@ -45,7 +46,7 @@ def compare_agents(
 
     Args:
         envs: An id or a function that makes an env, or a list or a dict by name of those.
-        encoders: A list, or a dict by name, of encoders or plain callables.
+        encoders: A list, or a dict by name, of encoders, plain callables or dicts of them by part.
         steps: The env steps of each run, or a dict of them by the envs' names.
         seeds: How many, counting from 0, or a list of them.
         folder: Keeps each run. Finished ones are not repeated, and the reference agent's
@@ -73,7 +74,7 @@ def compare_agents(
     evaluation = Evaluation(whole_number("games", games, 1), *noise_levels(drop, jitter))
     root, progress = Path(folder).expanduser(), flag("progress", progress)
     trusted, run_all = flag("assume_unchanged", assume_unchanged), spread.runner(ray, workers)
-    for encoder in encoders.values():
+    for encoder in each_encoder(encoders):
         check_encoder(encoder)
     options = _checked_options(train, options, root)
     trainings = {

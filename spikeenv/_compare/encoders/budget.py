@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from spikeenv import encoders
-from spikeenv._core.aliases import Array
+from spikeenv._compare.encoders.sample import Sample
 from spikeenv._core.arguments import real_number
+from spikeenv._measure.windows import windows
 from spikeenv.encoders import Encoder
 
 _TOLERANCE = 0.05
@@ -39,9 +41,10 @@ def budget_list(budget: Any) -> list[float]:
 
 
 class Spending:
-    """Tunes encoders for some batches of frames, each `(N, ...)`."""
+    """Tunes encoders for the frames of some `samples`."""
 
-    def __init__(self, batches: Sequence[Array]) -> None:
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._samples, batches = samples, [sample.frames for sample in samples]
         lit = np.sort(np.concatenate([frames[frames > 0] for frames in batches]))
         # Each code with a setting treats elements alike, so their quantiles stand for the frames.
         count = min(len(lit), _TYPICAL_VALUES)
@@ -71,8 +74,16 @@ class Spending:
             return float(encoder.max_rate * encoder.time / 1000 * self._total)
         if isinstance(encoder, encoders.BernoulliEncoder):
             return float(encoder.max_prob * encoder.steps * self._total)
+        if self._samples[0].carry:  # the spikes then depend on the frames' order
+            return float(np.mean([_carried_spikes(encoder, sample) for sample in self._samples]))
         parts = np.array_split(self._typical, 1 + encoder.steps // 256)
         return self._worth * sum(int(encoder(p, 0).count_nonzero()) for p in parts if len(p))
+
+
+def _carried_spikes(encoder: Encoder, sample: Sample) -> float:
+    keys = np.arange(len(sample.frames))
+    chunks = windows(encoder, sample.frames, keys, sample.first, dtype=torch.bool)
+    return sum(np.count_nonzero(spikes) for _, spikes in chunks) / len(keys)
 
 
 def is_near(spikes: float, budget: float) -> bool:

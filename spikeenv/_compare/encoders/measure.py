@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +16,11 @@ from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.threads import one_torch_thread
 from spikeenv._measure import probe
 from spikeenv._measure.fidelity import Noise, fidelity
+from spikeenv._measure.windows import windows
 from spikeenv._spikes.layouts import fano_of_counts
 from spikeenv.encoders import Encoder
 
-_CHUNK_VALUES = 2**21  # spikes are made this many at a time, which keeps them in the cache
-_STUDIED_VALUES, _FEWEST_STUDIED = 2**17, 16
+_STUDIED_VALUES, _FEWEST_STUDIED, _FEWEST_CARRIED_STEPS = 2**17, 16, 256
 _FANO_FRAMES, _FANO_TRIALS = 8, 12
 _TIMED_FRAMES = 30
 _PROBE_CELLS = 400
@@ -34,30 +35,37 @@ def measure(
     random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
     keys = random.integers(2**63, size=len(frames))
     # Costly figures are means over frames, for which a random part does.
-    part = random.permutation(len(frames))[
-        : max(_STUDIED_VALUES // frames[0].size, _FEWEST_STUDIED)
-    ]
-    noises = _noises(drop, jitter, encoder.dt)
+    count = max(_STUDIED_VALUES // frames[0].size, _FEWEST_STUDIED)
+    part = random.permutation(len(frames))[:count]
+    if sample.carry:  # in a row, and long enough for intervals
+        count = min(max(count, _FEWEST_CARRIED_STEPS // encoder.steps), len(frames))
+        part = random.integers(len(frames) - count + 1) + np.arange(count)
+    noises = _noises(drop, jitter, encoder.dt, sample.carry)
     with seeded_globals(seed):  # a plain callable gets no key
         recovered, step_weights = _recovered(encoder, sample, noises, seed)
-        activity, features = _read_all(encoder, frames, keys, step_weights)
+        activity, features = _read_all(encoder, sample, keys, step_weights)
+        timed = np.resize(part, _TIMED_FRAMES)
         return {
             **recovered,
             **activity,
-            "fano": _fano(encoder, frames[part[:_FANO_FRAMES]], random),
-            **_study(encoder, frames[part], keys[part], random, span, noises),
-            "encode_us": _microseconds(encoder, frames[part], keys[part]),
+            "fano": _fano(encoder, sample, part[:_FANO_FRAMES], random),
+            **_study(encoder, sample, part, keys[part], random, span, noises),
+            "encode_us": _microseconds(encoder, frames[timed], keys[timed], sample.carried(timed)),
             **_probe(features, sample),
         }
 
 
-def _noises(drop: float, jitter: float, dt: float) -> dict[str, Noise]:
-    """Each by the ending of its columns."""
+def _noises(drop: float, jitter: float, dt: float, carry: bool) -> dict[str, Noise]:
+    """Each by the ending of its columns. A carried spike may move into another window."""
+
+    def moved(spikes: Array, seed: int) -> Any:
+        trains = spikes.reshape(1, -1, *spikes.shape[2:]) if carry else spikes
+        trains = stats.jitter_spikes(trains, "BT", jitter, dt=dt, seed=seed, merge=False)
+        return trains.reshape(spikes.shape)
+
     return {
         "_dropped": lambda spikes, seed: stats.drop_spikes(spikes, "BT", drop, seed=seed),
-        "_jittered": lambda spikes, seed: stats.jitter_spikes(
-            spikes, "BT", jitter, dt=dt, seed=seed, merge=False
-        ),
+        "_jittered": moved,
     }
 
 
@@ -66,41 +74,32 @@ def _recovered(
 ) -> tuple[dict[str, float], Array | None]:
     """The `r2_input` columns and, for the probe, the weights by which time steps tell a frame."""
     frames, signal, first = sample.changes or (sample.frames, None, sample.first)
-    r2, weights = fidelity(
-        encoder, frames, signal=signal, first=first, noises=[*noises.values()], seed=seed
-    )
+    fit = partial(fidelity, encoder, seed=seed, carry=sample.carry)
+    r2, weights = fit(frames, signal=signal, first=first, noises=[*noises.values()])
     if sample.labels and sample.changes:
-        weights = fidelity(encoder, sample.frames, first=sample.first, seed=seed).step_weights
+        weights = fit(sample.frames, first=sample.first).step_weights
     columns = {f"r2_input{end}": figure for end, figure in zip(["", *noises], r2, strict=True)}
     return columns, weights if sample.labels else None
 
 
-def _chunks(encoder: Encoder, frames: Array, keys: Array) -> Iterator[tuple[Array, Array]]:
-    """A few frames `(B, ...)` at a time, with their float32 spikes `(B, T, ...)`."""
-    size = max(_CHUNK_VALUES // (frames[0].size * encoder.steps), 1)
-    for at in range(0, len(frames), size):
-        some = frames[at : at + size]
-        yield some, encoder.encode(some, keys[at : at + size]).numpy()
-
-
 def _read_all(
-    encoder: Encoder, frames: Array, keys: Array, step_weights: Array | None
+    encoder: Encoder, sample: Sample, keys: Array, step_weights: Array | None
 ) -> tuple[dict[str, float], Array]:
     """The activity over all frames, and the probe's features `(N, 2, cells)`.
 
     Those are each cell's spike count, and its sum under `step_weights`, if there are any.
     """
-    steps, neurons = encoder.steps, frames[0].size
+    frames, steps, neurons = sample.frames, encoder.steps, sample.frames[0].size
     readings = [np.ones(steps)] if step_weights is None else [np.ones(steps), step_weights]
     weights = torch.from_numpy(np.array(readings, np.float32))
     spike_total, active_total, features = 0.0, 0, []
-    for some, spikes in _chunks(encoder, frames, keys):
-        sums = (weights @ torch.from_numpy(spikes).view(len(some), steps, neurons)).numpy()
+    for _, spikes in windows(encoder, frames, keys, sample.carried()):
+        sums = (weights @ spikes.view(-1, steps, neurons)).numpy()
         counts = stats.spike_count(spikes != 0, "BT") if encoder.analog else sums[:, 0]
         spike_total += float(counts.sum(dtype=np.float64))
         active_total += int(np.count_nonzero(counts != 0))
         if step_weights is not None:
-            features.append(_pooled(sums.reshape(len(some), 2, *frames.shape[1:])))
+            features.append(_pooled(sums.reshape(-1, 2, *frames.shape[1:])))
     spikes_a_frame = spike_total / len(frames)
     activity = {
         "spikes": spikes_a_frame,
@@ -143,48 +142,47 @@ def _probe(features: Array, sample: Sample) -> dict[str, float]:
     }
 
 
-def _fano(encoder: Encoder, frames: Array, random: np.random.Generator) -> float:
-    factors = []
-    for frame in frames:
-        trials = np.broadcast_to(frame, (_FANO_TRIALS, *frame.shape))
-        chunks = _chunks(encoder, trials, random.integers(2**63, size=_FANO_TRIALS))
-        counts = np.concatenate([stats.spike_count(spikes != 0, "BT") for _, spikes in chunks])
-        factors.append(fano_of_counts(counts))
-    return _mean(np.array(factors))
+def _fano(encoder: Encoder, sample: Sample, part: Array, random: np.random.Generator) -> float:
+    trials = []
+    for keys in random.integers(2**63, size=(len(part), _FANO_TRIALS)).T.copy():
+        chunks = windows(encoder, sample.frames[part], keys, sample.carried(part))
+        trials.append(np.concatenate([stats.spike_count(each != 0, "BT") for _, each in chunks]))
+    return _mean(np.array([fano_of_counts(counts) for counts in np.stack(trials, 1)]))
 
 
 def _study(
     encoder: Encoder,
-    frames: Array,
+    sample: Sample,
+    part: Array,
     keys: Array,
     random: np.random.Generator,
     span: float,
     noises: dict[str, Noise],
 ) -> dict[str, float]:
-    """The timing of the spikes, and the fidelity of what they decode to."""
+    """The timing of the spikes of the frames in `part`, and the fidelity of what they decode to."""
     found: defaultdict[str, list[Array]] = defaultdict(list)
-    for some, spikes in _chunks(encoder, frames, keys):
-        fired, seed, dt = spikes != 0, int(random.integers(2**63)), encoder.dt
-        found["cv"].append(stats.interval_cv(fired, "BT"))
-        found["first_spike"].append(stats.first_spike_time(fired, "BT", dt=dt))
+    frames, carried, dt = sample.frames[part], sample.carried(part), encoder.dt
+    for at, sent in windows(encoder, frames, keys, carried):
+        spikes, seed = sent.numpy(), int(random.integers(2**63))
+        if carried is None:
+            found["cv"].append(stats.interval_cv(spikes != 0, "BT"))
+            found["first_spike"].append(stats.first_spike_time(spikes != 0, "BT", dt=dt))
+        else:  # an episode's windows are one train, and the start of each means nothing
+            episodes = np.split(spikes != 0, np.flatnonzero(carried[at][1:]) + 1)
+            found["cv"] += [stats.interval_cv(np.concatenate(each), "T") for each in episodes]
+            found["first_spike"].append(np.array([math.nan]))
         spoilt = {suffix: noise(spikes, seed) for suffix, noise in noises.items()}
         for suffix, trains in {"": spikes, **spoilt}.items():
             estimates = encoder.decode(torch.from_numpy(trains))
-            found[f"rmse{suffix}"].append(stats.reconstruction_error(some, estimates))
-            found[f"ssim{suffix}"].append(stats.ssim(some, estimates, data_range=span))
+            found[f"rmse{suffix}"].append(stats.reconstruction_error(frames[at], estimates))
+            found[f"ssim{suffix}"].append(stats.ssim(frames[at], estimates, data_range=span))
     return {column: _mean(np.concatenate(values)) for column, values in found.items()}
 
 
-def _microseconds(encoder: Encoder, frames: Array, keys: Array) -> float:
+def _microseconds(encoder: Encoder, frames: Array, keys: Array, carried: Array | None) -> float:
     """The median time for one frame, as an env asks for it."""
-    seconds = []
-    for turn in range(_TIMED_FRAMES):
-        at = turn % len(frames)
-        frame, key = frames[at : at + 1], keys[at : at + 1]
-        began = perf_counter()
-        encoder.encode(frame, key)
-        seconds.append(perf_counter() - began)
-    return 1e6 * float(np.median(seconds))
+    ends = [perf_counter() for _ in windows(encoder, frames, keys, carried, size=1)]
+    return 1e6 * float(np.median(np.diff(ends)))
 
 
 def _mean(values: Array) -> float:

@@ -16,7 +16,7 @@ from spikeenv._compare.encoders.sample import (
     signal_shape,
 )
 from spikeenv._core.aliases import Array, Info
-from spikeenv._core.spaces import value_range
+from spikeenv._core.spaces import is_binary, value_range
 from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play
 from spikeenv._spikes.layouts import as_numbers
@@ -34,7 +34,7 @@ _IN_PLAY = {"breakout": (range(256), range(1, 185)), "pong": (range(50, 205), ra
 _PROBE_EPISODES, _SHORTEST_EPISODE, _SHORTEST_STRETCH = 10, 50, 10
 
 
-def played(env: SpikingEnv, policy: Policy | None, labels: Any) -> Source:
+def played(env: SpikingEnv, policy: Policy | None, labels: Any, carry: bool) -> Source:
     """Each seed plays its own games."""
     if not (labels is None or labels is False or callable(labels)):
         raise TypeError(
@@ -44,15 +44,16 @@ def played(env: SpikingEnv, policy: Policy | None, labels: Any) -> Source:
     by_episode = built_in_labeller(env) if labels is None else labels
     # Nobody asked for these labels, so no game is cut short for them: stretches stand in.
     by_stretch = _observed_vector(env) if labels is None and not by_episode else None
-    labeller, shape, before = by_episode or by_stretch, env.frame_space.shape, signal_shape(env)
+    observer, gain = frames_of(env).observer, env.codec.max_prob
+    labeller, space, before = by_episode or by_stretch, observer.input_space, signal_shape(env)
 
     def sample(count: int, seed: int) -> Sample:
-        frames, first, answers = room_for(count, shape), np.empty(count, bool), []
+        frames, first, answers = room_for(count, space.shape), np.empty(count, bool), []
         signal = None if before is None else room_for(count, before)
         share = math.ceil(count / _PROBE_EPISODES)
         longest = max(share, _SHORTEST_EPISODE) if by_episode else None
         for place, info in enumerate(play(env, count, seed, policy, longest)):
-            frames[place], first[place] = info["delta_obs"] * env.codec.max_prob, info["first"]
+            frames[place], first[place] = observer.inputs[0] * gain, info["first"]
             if signal is not None:
                 signal[place] = info["gym_obs"]
             answers.append(_as_row(labeller(env, info)) if labeller else {})
@@ -61,13 +62,13 @@ def played(env: SpikingEnv, policy: Policy | None, labels: Any) -> Source:
         columns = {name: np.concatenate([row[name] for row in answers]) for name in answers[0]}
         groups = np.arange(count) // max(share, _SHORTEST_STRETCH) if by_stretch else first.cumsum()
         changes = None if signal is None else Changes(frames, signal, first)
-        return Sample(
-            frames, first, groups, {} if by_stretch and groups[-1] < 2 else columns, changes
-        )
+        columns = {} if by_stretch and groups[-1] < 2 else columns
+        return Sample(frames, first, groups, columns, changes, carry)
 
-    low, high = (end * env.codec.max_prob for end in value_range(env.frame_space))
+    low, high = (end * gain for end in value_range(space))
     hides_signal = frames_of(env).given_temporal is not None and before is None
-    return Source(str(frames_of(env).config["env"]), shape, (low, high), hides_signal, sample)
+    name, binary = str(frames_of(env).config["env"]), is_binary(space) and gain == 1
+    return Source(name, space.shape, (low, high), binary, carry, hides_signal, sample)
 
 
 def _as_row(answer: Any) -> dict[str, Array]:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from spikeenv._compare.arguments import by_name, encoder_name, noise_levels, seed_list
 from spikeenv._compare.encoders.budget import Spending, budget_list
@@ -23,10 +24,12 @@ from spikeenv._core.progress import progress_bar
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._measure.probe import FEWEST_EPISODES
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
+from spikeenv._spikes.windows import neurons_of, refuse_short_window
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._callable import as_encoder
 
 DEFAULT_TIME, DEFAULT_STEPS = 32, 1200
+_CARRIED = ("Poisson", "Bernoulli", "Regular", "LIF")
 
 
 def compare(
@@ -51,7 +54,7 @@ def compare(
         env_or_frames: An id or an env, which is reset and played; a `Recording`; or an array:
             frames `(N, C, H, W)` or `(N, L)`, a video `(N, H, W, 3)` or one signal `(N,)`.
         encoders: A list, or a dict by name, of encoders or plain callables. By default, every
-            built-in spiking encoder with `time=32`.
+            built-in spiking encoder with `time=32`; under `carry`, those that can be carried.
         pipelines: Preprocessing choices to compare as well, on the same games: a list of presets,
             or a dict from names to what `preprocess` takes or to a dict of env options.
         steps: The steps to play for each seed, a frame each, or at most to draw from those given.
@@ -70,18 +73,22 @@ def compare(
         progress: Show a progress bar.
         options: With an id or a plain env, those of `GymEnvironment` that make frames, such as
             `preprocess`, `history_length`, `temporal` and `episode`. Arrays take the first three.
-            The default input is the one that a spiking encoder gets.
+            The default input is the one that a spiking encoder gets. `carry=True` goes with any
+            source, and measures neurons that live on through consecutive frames.
     """
     steps, seeds = whole_number("steps", steps, 1), seed_list(seeds)
     (drop, jitter), progress = noise_levels(drop, jitter), flag("progress", progress)
     budgets, policy = [] if budget is None else budget_list(budget), checked_policy(policy)
-    encoders = default_encoders(DEFAULT_TIME) if encoders is None else encoders
-    candidates, runs = by_name("encoders", encoders, encoder_name), []
-    needs_unit = any(isinstance(e, Encoder) and not e.any_range for e in candidates.values())
+    given = {} if encoders is None else by_name("encoders", encoders, encoder_name)
+    needs_unit = not given or any(
+        isinstance(e, Encoder) and not e.any_range for e in given.values()
+    )
     with ExitStack() as stack:
         sources = open_sources(
             stack, env_or_frames, pipelines, options, policy, labels, episode_ids, needs_unit
         )
+        carry, runs = any(source.carry for source in sources.values()), []
+        candidates = given or default_encoders(DEFAULT_TIME, carry)
         ready = {name: _ready(candidates, name, source) for name, source in sources.items()}
         total = len(sources) * len(seeds) * len(candidates) * (len(budgets) or 1)
         bar = stack.enter_context(progress_bar(total=total, unit="run", disable=not progress))
@@ -104,6 +111,7 @@ def compare(
         "drop": drop,
         "jitter": jitter,
         "encoders": {name: describe(encoder) for name, encoder in candidates.items()},
+        "carry": [name for name, source in sources.items() if source.carry],
         "notes": _notes(sources, sample),
     }
     return Comparison(runs, settings)
@@ -115,7 +123,7 @@ def _entries(
     """Each encoder to measure, and the names of its rows: budgets may share a setting."""
     if not budgets:
         return [(encoder, [{"encoder": name}]) for name, encoder in encoders.items()]
-    spending = Spending([sample.frames for sample in samples])
+    spending = Spending(list(samples))
     entries: dict[tuple[str, str], tuple[Encoder, list[dict[str, Any]]]] = {}
     for (name, encoder), budget in itertools.product(encoders.items(), budgets):
         tuned, setting, reached = spending.tuned(encoder, budget)
@@ -152,14 +160,21 @@ def _fit_to_probe(sample: Sample, asked: bool) -> Sample:
     return sample._replace(labels={})
 
 
-def default_encoders(time: float) -> dict[str, Encoder]:
-    """The built-in encoders that spike."""
-    family = {name: kind(time) for name, kind in ENCODERS_BY_NAME.items()}
+def default_encoders(time: float, carry: bool = False) -> dict[str, Encoder]:
+    """The built-in encoders that spike, or with `carry` those that can be carried."""
+    family = {
+        name: ENCODERS_BY_NAME[name](time) for name in (_CARRIED if carry else ENCODERS_BY_NAME)
+    }
     return {name: encoder for name, encoder in family.items() if not encoder.analog}
 
 
 def _ready(candidates: Mapping[str, Any], pipeline: str, source: Source) -> dict[str, Encoder]:
     """The candidates as encoders, refused now if they could not take the source's frames."""
+    if any(isinstance(given, Mapping) for given in candidates.values()):
+        raise ValueError(
+            "compare takes no dict of encoders by part. Compare one part at a time, by "
+            "preprocess={part: ...}, or use compare_agents."
+        )
     encoders = {name: as_encoder(given, source.shape) for name, given in candidates.items()}
     low, high = source.bounds
     for name, encoder in encoders.items():
@@ -168,5 +183,11 @@ def _ready(candidates: Mapping[str, Any], pipeline: str, source: Source) -> dict
             raise ValueError(
                 f"{name} needs frames in [0, 1], but {whose} lie in [{low:g}, {high:g}]. End the "
                 "preprocess list with spikeenv.preprocess.Rescale, or divide 8-bit frames by 255."
+            )
+        if source.carry:
+            neurons_of(encoder, 1)  # refuses a code that cannot be carried
+        else:
+            refuse_short_window(
+                encoder, Box(0, 1, (1,), np.uint8 if source.is_binary else np.float32)
             )
     return encoders

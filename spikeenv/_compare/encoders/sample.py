@@ -30,13 +30,21 @@ class Changes(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Frames `(N, ...)`, with each one's episode, whether it begins that, and labels `(N,)`."""
+    """Frames `(N, ...)`, with each one's episode, whether it begins that, and labels `(N,)`.
+
+    With `carry` they are consecutive, and the input neurons live on from each to the next.
+    """
 
     frames: Array
     first: Array
     episode_ids: Array
     labels: dict[str, Array]
     changes: Changes | None
+    carry: bool
+
+    def carried(self, part: Array | slice = slice(None)) -> Array | None:
+        """Under `carry`, `first` for these frames; else None."""
+        return self.first[part] if self.carry else None
 
     @property
     def labelled(self) -> Array:
@@ -49,6 +57,7 @@ class Source(NamedTuple):
 
     Attributes:
         bounds: The range that they lie in.
+        is_binary, carry: Whether they are only 0 and 1, and whether input neurons live on.
         hides_signal: Whether they come from a temporal stage whose input cannot be set beside them.
         sample: From a number of frames and a seed to that seed's sample.
     """
@@ -56,6 +65,8 @@ class Source(NamedTuple):
     name: str
     shape: tuple[int, ...]
     bounds: tuple[float, float]
+    is_binary: bool
+    carry: bool
     hides_signal: bool
     sample: Callable[[int, int], Sample]
 
@@ -64,8 +75,9 @@ def signal_shape(env: SpikingEnv) -> tuple[int, ...] | None:
     """The shape of what enters the env's temporal stage, if its frames keep that in place."""
     observed = frames_of(env)
     stage, space = observed.temporal, observed.pipeline.space
+    shape = observed.observer.input_space.shape
     in_place = stage is not None and keeps_places(stage, space)
-    return space.shape if in_place and lines_up(env.frame_space.shape, space.shape) else None
+    return space.shape if in_place and lines_up(shape, space.shape) else None
 
 
 def named_columns(labels: Any, count: int) -> dict[str, Array]:

@@ -9,7 +9,7 @@ import gymnasium
 from spikeenv._compare.encoders.played import played
 from spikeenv._compare.encoders.sample import Source
 from spikeenv._compare.encoders.stored import from_array, from_recording
-from spikeenv._core.arguments import did_you_mean, is_list
+from spikeenv._core.arguments import did_you_mean, flag, is_list
 from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv
 from spikeenv._envs.shared import FRAME_OPTIONS
@@ -39,10 +39,13 @@ def open_sources(
     `needs_unit` says whether any encoder takes only frames in [0, 1].
     """
     variants = dict(_variants(pipelines, options))
-    if (pipelines is not None or options) and isinstance(source, SpikingEnv | Recording):
+    has_carry = isinstance(source, SpikingEnv) and source._frame_options.carry
+    carry = {name: flag("carry", own.pop("carry", has_carry)) for name, own in variants.items()}
+    asked = [name for own in variants.values() for name in own]
+    if asked and isinstance(source, SpikingEnv | Recording):
         raise ValueError(
-            f"{next(iter(options), 'pipelines')} applies to an id, a plain env or an array, but "
-            "these frames are preprocessed already. Give the id."
+            f"{'pipelines' if pipelines else asked[0]} applies to an id, a plain env or an "
+            "array, but these frames are preprocessed already. Give the id."
         )
     if policy is not None and not isinstance(source, SpikingEnv):
         raise ValueError(
@@ -51,15 +54,15 @@ def open_sources(
         )
     if not isinstance(source, str | gymnasium.Env | Recording):
         return {
-            name: from_array(source, variant, labels, episode_ids, needs_unit)
+            name: from_array(source, variant, carry[name], labels, episode_ids, needs_unit)
             for name, variant in variants.items()
         }
     if episode_ids is not None:
         raise ValueError("episode_ids goes with an array of frames. For more play, raise steps.")
     if isinstance(source, Recording):
-        return {"": from_recording(source, labels)}
+        return {name: from_recording(source, labels, carry[name]) for name in variants}
     if isinstance(source, SpikingEnv):
-        return {"": played(source, policy, labels)}
+        return {name: played(source, policy, labels, carry[name]) for name in variants}
     if isinstance(source, str) and source.endswith((".h5", ".hdf5")):
         raise ValueError(f"To compare on a file, give spikeenv.Recording({source!r}).")
     if len(variants) > 1 and not isinstance(source, str):
@@ -68,7 +71,7 @@ def open_sources(
     for name, variant in variants.items():
         env = GymEnvironment(source, **_for_spikes(source, variant))
         sources[name] = played(
-            stack.enter_context(env) if isinstance(source, str) else env, None, labels
+            stack.enter_context(env) if isinstance(source, str) else env, None, labels, carry[name]
         )
     return sources
 

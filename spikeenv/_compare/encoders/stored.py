@@ -17,7 +17,7 @@ from spikeenv._compare.encoders.sample import (
 )
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import FrameSpace, dtype_space, value_range
+from spikeenv._core.spaces import FrameSpace, dtype_space, is_binary, value_range
 from spikeenv._envs.rollout import frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.dataset import Recording
@@ -27,20 +27,31 @@ from spikeenv.preprocess import Rescale
 _FOR_STORED = ("preprocess", "history_length", "delta", "temporal")
 
 
-def from_recording(recording: Recording, labels: Any) -> Source:
+def from_recording(recording: Recording, labels: Any, carry: bool) -> Source:
     """Only the frames that are drawn are read."""
     if not recording.steps:
         raise ValueError("The recording has no steps to compare on.")
+    if recording.codec._carried:
+        raise ValueError(
+            "This recording was made under carry=True, so it holds only spikes, and not what other "
+            "encoders would be given. Compare on the env, or on a recording made without carry."
+        )
     space, gain, config = recording.codec.frame_space, recording.codec.max_prob, recording.config
     ids = np.arange(len(recording.episode_lengths)).repeat(recording.episode_lengths)
-    sample = _sampler(lambda at: gain * recording.read(at, at + 1)["frames"][0], ids, labels, None)
+    sample = _sampler(lambda at: gain * recording.read(at, at + 1)["frames"][0], ids, labels, carry)
     low, high = (end * gain for end in value_range(space))
     hides_signal = config.get("temporal") is not None
-    return Source(str(config["env"]), space.shape, (low, high), hides_signal, sample)
+    binary = is_binary(space) and gain == 1
+    return Source(str(config["env"]), space.shape, (low, high), binary, carry, hides_signal, sample)
 
 
 def from_array(
-    source: Any, options: Mapping[str, Any], labels: Any, episode_ids: Any, needs_unit: bool
+    source: Any,
+    options: Mapping[str, Any],
+    carry: bool,
+    labels: Any,
+    episode_ids: Any,
+    needs_unit: bool,
 ) -> Source:
     """The frames that an env with these `options` would make of an array.
 
@@ -73,33 +84,43 @@ def from_array(
         if signal_shape(env) is not None:
             plain = GymEnvironment(_Stored(array), preprocess=options.get("preprocess", "auto"))
             changes = Changes(frames, plain.process(array), first)
-    sample = _sampler(frames.__getitem__, ids, labels, changes)
+    sample = _sampler(frames.__getitem__, ids, labels, carry, changes)
     if episode_ids is None and labels is not None and labels is not False:
         raise ValueError(
             "The probe is split by episode, so with labels give episode_ids too: the number of "
             f"each frame's episode, shape ({len(array)},)."
         )
     bounds = min(float(frames.min()), 0), max(float(frames.max()), 1)
-    return Source("stored frames", frames.shape[1:], bounds, has_temporal and not changes, sample)
+    binary, hides_signal = bool(((frames == 0) | (frames == 1)).all()), has_temporal and not changes
+    return Source("stored frames", frames.shape[1:], bounds, binary, carry, hides_signal, sample)
 
 
 def _sampler(
-    frame_at: Callable[[int], Array], ids: Array, labels: Any, changes: Changes | None
+    frame_at: Callable[[int], Array],
+    ids: Array,
+    labels: Any,
+    carry: bool,
+    changes: Changes | None = None,
 ) -> Callable[[int, int], Sample]:
-    """Each seed draws its own frames, if there are more than are asked for."""
+    """Each seed draws its own frames, if there are more than are asked for: in a row to carry."""
     if callable(labels):
         raise TypeError("With stored frames, labels must be an array with a row a frame.")
     columns = {} if labels is None or labels is False else named_columns(labels, len(ids))
 
     def sample(count: int, seed: int) -> Sample:
-        count = min(count, len(ids))
-        chosen = np.sort(np.random.default_rng(seed).choice(len(ids), count, replace=False))
+        count, random = min(count, len(ids)), np.random.default_rng(seed)
+        if carry:
+            chosen = random.integers(len(ids) - count + 1) + np.arange(count)
+        else:
+            chosen = np.sort(random.choice(len(ids), count, replace=False))
         frames = room_for(count, frame_at(0).shape)
         for place, at in enumerate(chosen):
             frames[place] = frame_at(at)
         first = (chosen == 0) | (ids[chosen] != ids[chosen - 1])
         drawn = {name: values[chosen] for name, values in columns.items()}
-        return Sample(frames, first, ids[chosen], drawn, changes and changes.part(count, seed))
+        return Sample(
+            frames, first, ids[chosen], drawn, changes and changes.part(count, seed), carry
+        )
 
     return sample
 

@@ -55,8 +55,8 @@ class Comparison(Table):
             undefined is NaN. With budgets, a row has its `budget`, the `setting` that spends it,
             and whether it was `reached`.
         runs: A dict for each pipeline, seed and encoder, with each column's figure.
-        settings: The source, the steps for each seed, the seeds, the noise, the encoders, and
-            notes on columns.
+        settings: The source, the steps for each seed, the seeds, the noise, the encoders, the
+            pipelines under `carry`, and notes on columns.
     """
 
     _command = "spikeenv compare"
@@ -115,7 +115,8 @@ class Comparison(Table):
         size = (
             f"mean ± sd over {seeds} seeds of {frames} each" if seeds > 1 else f"1 seed of {frames}"
         )
-        return [f"{printable(self.settings['source'])}: {size}."]
+        carry = ", with carry" if self.settings.get("carry") == [""] else ""
+        return [f"{printable(self.settings['source'])}{carry}: {size}."]
 
     def _blocks(self) -> Iterator[Block]:
         if self._has_budgets:
