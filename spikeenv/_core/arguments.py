@@ -1,4 +1,4 @@
-"""Argument checks whose errors name the argument and the mend. Imports no torch."""
+"""Argument checks whose errors name the argument and the fix. Imports no torch."""
 
 import difflib
 import math

@@ -20,6 +20,7 @@ from spikeenv._frames.options import EncoderNeeds, FrameOptions
 from spikeenv._frames.parts import split
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv._frames.stored import process
+from spikeenv._frames.tuned import unread_mission
 from spikeenv._spikes.codec import SpikeCodec, carrying, check_batch_size, env_writer
 from spikeenv._spikes.pairing import lost_events
 from spikeenv._spikes.part_encoders import PartEncoders
@@ -93,6 +94,8 @@ class EnvOptions:
     def doubts(self, observer: Observer, codec: SpikeCodec) -> Iterator[str | None]:
         """Refuse an encoder that does not suit its frames, or say how it may not."""
         yield from map(lost_gradients, each_encoder(self.encoder))
+        if observer.is_default:
+            yield unread_mission(observer.pipeline.context.space)
         temporal, encoder = self.frame_options.temporal, codec.encoder
         pairs = [((), observer.input_space, temporal, encoder)]
         if isinstance(encoder, PartEncoders) or isinstance(temporal, Mapping):

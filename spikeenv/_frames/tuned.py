@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from spikeenv import preprocess
 from spikeenv._core.aliases import Env
+from spikeenv._core.nested import children
 
 _PACKAGES = ("gymnasium.envs.box2d.", "gymnasium.envs.mujoco.", "minigrid.", "ale_py.")
 
@@ -43,6 +44,19 @@ def tuned_preprocess(env: Env) -> Any:
     if isinstance(stages, dict):
         return {part: list(map(_stage, own)) for part, own in stages.items()}
     return list(map(_stage, stages))
+
+
+def unread_mission(space: Any) -> str | None:
+    """What to tell a user whose MiniGrid task names its goal in text, which no row can read."""
+    mission = children(space).get("mission")
+    is_babyai = type(mission).__name__ == "BabyAIMissionSpace"
+    if not (is_babyai or getattr(mission, "ordered_placeholders", None)):
+        return None
+    return (
+        "This task names its goal in observation['mission'], which is text and is left out. To "
+        "send it, wrap the env in minigrid.wrappers.DictObservationSpaceWrapper, and give "
+        "preprocess=spikeenv.fit_stages(env)."
+    )
 
 
 def _is_minigrids(space: Any, base: Any) -> bool:

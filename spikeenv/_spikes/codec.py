@@ -244,10 +244,10 @@ def _checked_device(device: Any) -> torch.device:
 
 def _range_message(encoder: object, space: Box) -> str:
     low, high = value_range(space)
-    mend = "Rescale()" if math.isfinite(high - low) else "Rescale(low, high)"
+    fix = "Rescale()" if math.isfinite(high - low) else "Rescale(low, high)"
     signed = ", or SplitSign() before it to keep the sign" if low < 0 else ""
     return (
         f"{type(encoder).__name__} needs frames in [0, 1], but these are declared in "
-        f"[{low:g}, {high:g}]. End the preprocess list with spikeenv.preprocess.{mend}{signed}. "
+        f"[{low:g}, {high:g}]. End the preprocess list with spikeenv.preprocess.{fix}{signed}. "
         "preprocess=spikeenv.fit_stages(env) finds ranges from play. RepeatEncoder takes any range."
     )

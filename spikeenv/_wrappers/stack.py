@@ -152,8 +152,8 @@ def made(source: str | Env, options: FrameOptions) -> Env:
         if any(kind.__module__.startswith("gym.") for kind in type(source).__mro__):
             raise TypeError(OLD_API)
         is_batch = isinstance(source, gymnasium.vector.VectorEnv)
-        mend = " Give a vector env to BatchedEnvironment." if is_batch else ""
-        raise TypeError(f"env must be an id or a gymnasium.Env, got {source!r}.{mend}")
+        fix = " Give a vector env to BatchedEnvironment." if is_batch else ""
+        raise TypeError(f"env must be an id or a gymnasium.Env, got {source!r}.{fix}")
     if any(isinstance(wrapper, Episodes) for wrapper in wrappers_of(source)):
         raise TypeError("This env already gives spikes. Give its id, or the env beneath it.")
     options.refuse_make_arguments(source.render_mode)

@@ -14,7 +14,7 @@ from gymnasium.envs.box2d.lunar_lander import LunarLander, heuristic
 from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX, STATE_TO_IDX
 from minigrid.envs import EmptyEnv
 
-from spikeenv import GymEnvironment, diagnose, fit_stages, preprocess
+from spikeenv import GymEnvironment, SpikeWarning, diagnose, fit_stages, preprocess
 from spikeenv._frames.tuned import table, tuned_preprocess
 from spikeenv.encoders import RegularEncoder
 from tests.analysis.decoding import linear_decoder, played
@@ -61,7 +61,7 @@ def test_every_box2d_and_mujoco_env_that_installs_is_covered():
         "LunarLanderContinuous-v3",
         "BipedalWalkerHardcore-v3",
         "MiniGrid-DoorKey-5x5-v0",
-        "BabyAI-GoToLocal-v0",
+        "MiniGrid-Dynamic-Obstacles-6x6-v0",
         *GAMES,
     ],
 )
@@ -209,3 +209,14 @@ def test_the_script_makes_the_rows_that_are_shipped():
     assert fields == shipped_fields
     for name, row in tool.WRITTEN.items():
         assert tomllib.loads(f"row = {tool.as_toml(row)}")["row"] == table()[name]
+
+
+@pytest.mark.parametrize("name", ["MiniGrid-Fetch-5x5-N2-v0", "BabyAI-GoToObj-v0"])
+def test_a_goal_in_text_is_not_dropped_in_silence_and_the_advice_sends_it(name):
+    with pytest.warns(SpikeWarning, match="DictObservationSpaceWrapper"):
+        GymEnvironment(name, REGULAR)
+    wrapped = minigrid.wrappers.DictObservationSpaceWrapper(gymnasium.make(name))
+    stages = fit_stages(wrapped, steps=50, progress=False)
+    env = GymEnvironment(wrapped, REGULAR, preprocess=stages)
+    missions = {env.split(env.reset(seed=s)[0])["mission"].numpy().tobytes() for s in range(6)}
+    assert len(missions) > 1
