@@ -1,7 +1,6 @@
 """`spikeenv demo`: play at random, report the spikes, and draw them into a GIF."""
 
 import argparse
-import math
 import os
 import warnings
 from time import perf_counter
@@ -10,6 +9,7 @@ from spikeenv._cli._options import add_env_options, env_arguments, typed_path
 from spikeenv._core.arguments import whole_number
 from spikeenv._core.outputs import check_output, write_picture
 from spikeenv._core.progress import progress_bar
+from spikeenv._envs.rollout import frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._wrappers.ids import make_env
 from spikeenv.plot._animation import gif_path
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         spikes, speed = _measure(env, steps, seed)
     write_picture(output, animation.gif, "spikeenv demo")
 
-    neurons = math.prod(env.observation_space.shape[2:])
+    neurons = frames_of(env).observer.input_space.low.size
     rate = 1000 * spikes / neurons / encoder.time
     print(f"{arguments.id} with {encoder}")
     print(f"shape        {env.observation_space.shape}")

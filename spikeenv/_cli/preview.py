@@ -27,7 +27,7 @@ from spikeenv._inspect.survey import survey
 from spikeenv._wrappers.ids import make_env
 from spikeenv._wrappers.stack import tuned_for
 from spikeenv.encoders import Encoder
-from spikeenv.plot._frames import draw_frame, panel_width, shown_range
+from spikeenv.plot._frames import draw_frame, shown_range
 from spikeenv.plot._stages import drawable_stages, in_colour
 
 
@@ -116,10 +116,9 @@ def _kept(counter: MotionCounter) -> str:
 
 
 def _figure(title: str, captions: list[str], frames: list[Array]) -> Figure:
-    widths = [max(panel_width(frame), 1.9) for frame in frames]
-    figure = Figure(figsize=(max(sum(widths), 7), 3.3), layout="constrained")
+    figure = Figure(figsize=(max(2.1 * len(frames), 7), 3.3), layout="constrained")
     figure.suptitle(title, fontsize=10, parse_math=False)
-    axes = figure.subplots(1, len(frames), width_ratios=widths, squeeze=False)[0]
+    axes = figure.subplots(1, len(frames), squeeze=False)[0]
     for ax, caption, frame in zip(axes, captions, frames, strict=True):
         draw_frame(ax, frame, *shown_range(frame))
         ax.set_title(caption, fontsize=9)

@@ -7,12 +7,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.host import on_host
-from spikeenv._core.nested import Part, part_name
+from spikeenv._core.nested import Part, Path, part_name
 from spikeenv._core.progress import progress_bar
 from spikeenv._core.spaces import is_binary
 from spikeenv._envs.policies import Policy, checked_policy
@@ -20,12 +22,15 @@ from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, requ
 from spikeenv._frames.preprocess_argument import checked_items
 from spikeenv._inspect.inputs import Inputs, samplers_for
 from spikeenv._inspect.outliers import without_outliers
+from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv._wrappers.emulator import observations_are_wrapped
 from spikeenv._wrappers.stack import tuned_for
+from spikeenv.encoders import Encoder, RegularEncoder
 from spikeenv.temporal import EventCamera, StepForward
 from spikeenv.temporal._chain import stages_of
 
 FEWEST_STEPS = 50
+_FEWEST_TIME_STEPS = 16  # of carried spikes, whose count is rounded at both ends
 _ENOUGH_VARIANCE = 0.9
 _OFTEN_CLIPPED = 0.15
 _MOST_NAMED = 32  # values; a larger part is judged as a whole
@@ -101,15 +106,32 @@ def diagnose(
     played, quiet = play_with_spikes(env, steps, seed, policy), not flag("progress", progress)
     counted = []  # a temporal stage rightly sends nothing for the change at a reset
     for spikes, info in progress_bar(played, "diagnosing", steps, disable=quiet):
-        flat = info["gym_obs"].ravel(), info["delta_obs"].ravel()
+        flat = info["gym_obs"].ravel(), frames.observer.inputs.ravel()
         counted.append(frames.temporal is None or not info["first"])
         train = on_host(spikes).reshape(length, -1)
         for sampler in samplers:
             sampler.add(frames.reading, *flat, train)
-    parts = (
-        inputs for sampler in samplers for inputs in sampler.inputs(env.encoder, np.array(counted))
-    )
+
+    def decode(path: Path, trains: Array) -> Array:
+        if frames.observer.carry:  # a window's start, from which LIF is decoded, means nothing
+            return np.asarray(trains.mean(1, float))
+        return encoder_of(env.encoder, path).decode(torch.from_numpy(trains)).numpy().astype(float)
+
+    parts = (inputs for sampler in samplers for inputs in sampler.inputs(decode, np.array(counted)))
     return [finding for inputs in parts for finding in _findings(_usual(inputs), env, policy)]
+
+
+def encoder_of(encoder: Encoder, path: Path) -> Encoder:
+    """An env's `encoder`, or if it has one for each part, that of the part at `path`."""
+    if not isinstance(encoder, PartEncoders):
+        return encoder
+    each = zip(encoder.parts, encoder.encoders, strict=True)
+    return next(own for part, own in each if path[: len(part.path)] == part.path)
+
+
+def _windows_read(env: SpikingEnv) -> int:
+    """How many in a row a value is read from. Under `carry` they are one train of spikes."""
+    return math.ceil(_FEWEST_TIME_STEPS / env.encoder.steps) if env._frame_options.carry else 1
 
 
 def _usual(inputs: Inputs) -> Inputs:
@@ -138,7 +160,7 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
     weights = inputs.values.var(0) if len(inputs.shape) > 1 else np.ones(len(inputs.places))
     unnamed = (inputs.values != inputs.values[0]).any(0)
     judged = int(unnamed.sum())
-    for kind, (faulty, figures) in _faults(inputs, is_temporal, counts).items():
+    for kind, (faulty, figures) in _faults(inputs, is_temporal, counts, _windows_read(env)).items():
         faulty = faulty & unnamed
         if not faulty.any() or (
             is_large and weights[faulty].sum() < _SHARE_OF_A_WHOLE * weights.sum()
@@ -154,7 +176,7 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
             figure = figures[faulty].min() if kind == "coarse" else figures[faulty].max()
         out_of_range = kind == "clipped" or (kind == "silent" and figure < 1)
         needs_time = not out_of_range and _is_well_spread(inputs, faulty, is_temporal)
-        mend = _mend(env, policy, needs_time)
+        mend = _mend(env, inputs.path, policy, needs_time)
         is_undriven = not _by_value(inputs, np.maximum, inputs.drives)[:, faulty].any()
         if change_code and (kind == "saturated" or (kind == "silent" and is_undriven)):
             threshold = np.multiply(change_code.threshold, 10 if kind == "saturated" else 0.1)
@@ -164,7 +186,9 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
         yield Finding(kind, tuple(names), float(figure), mend, how_many)
 
 
-def _faults(inputs: Inputs, is_temporal: bool, counts: bool) -> dict[str, tuple[Array, Array]]:
+def _faults(
+    inputs: Inputs, is_temporal: bool, counts: bool, windows: int
+) -> dict[str, tuple[Array, Array]]:
     """For each kind, which of the V values have it, and their figures. The gravest comes first."""
     values, coding = inputs.values, inputs.coding
     low, high = inputs.ranges or (-np.inf, np.inf)
@@ -179,10 +203,9 @@ def _faults(inputs: Inputs, is_temporal: bool, counts: bool) -> dict[str, tuple[
     if any(has_fields[:1]):  # it does not clip: its fields fade
         faint = _by_value(inputs, np.maximum, inputs.drives) < _FAINT
         lost, clipped = (beyond & faint).mean(0) * (not is_temporal), lost
-    if any(has_fields) and not is_temporal:
-        kept = _variance_kept_by_fields(inputs, values.clip(low, high))
-    else:
-        kept = _variance_kept_by_neurons(inputs)
+    read = _averaged(replace(inputs, values=values.clip(low, high)), windows)
+    by_fields = any(has_fields) and not is_temporal
+    kept = _variance_kept_by_fields(read) if by_fields else _variance_kept_by_neurons(read)
     is_coarse = kept < _ENOUGH_VARIANCE
     is_thresholded = any(is_binary(s.output) and s.output.shape == s.space.shape for s in coding)
     return {
@@ -193,6 +216,15 @@ def _faults(inputs: Inputs, is_temporal: bool, counts: bool) -> dict[str, tuple[
     }
 
 
+def _averaged(inputs: Inputs, windows: int) -> Inputs:
+    """The values and what their neurons did, as means over that many observations in a row."""
+    means: dict[str, Any] = {
+        name: sliding_window_view(getattr(inputs, name), windows, 0).mean(-1)
+        for name in ("values", "drives", "rates", "estimates")
+    }
+    return replace(inputs, **means)
+
+
 def _by_value(inputs: Inputs, join: Any, by_neuron: Array) -> Array:
     """`(..., M)` as `(..., V)`, with each value's neurons joined by the ufunc `join`."""
     order = inputs.owners.argsort(kind="stable")
@@ -201,13 +233,13 @@ def _by_value(inputs: Inputs, join: Any, by_neuron: Array) -> Array:
     return joined
 
 
-def _variance_kept_by_fields(inputs: Inputs, values: Array) -> Array:
+def _variance_kept_by_fields(inputs: Inputs) -> Array:
     """The R² of each value, read from the estimates of all its neurons."""
     order = inputs.owners.argsort(kind="stable")
     if len(set(np.bincount(inputs.owners))) > 1:
         return _variance_kept_by_neurons(inputs)
-    features = inputs.estimates[:, order].reshape(*values.shape, -1)
-    return _r_squared(features, values)
+    features = inputs.estimates[:, order].reshape(*inputs.values.shape, -1)
+    return _r_squared(features, inputs.values)
 
 
 def _variance_kept_by_neurons(inputs: Inputs) -> Array:
@@ -254,10 +286,10 @@ def _is_well_spread(inputs: Inputs, faulty: Array, is_temporal: bool) -> bool:
     )
 
 
-def _mend(env: SpikingEnv, policy: Policy | None, needs_time: bool) -> str:
+def _mend(env: SpikingEnv, path: Path, policy: Policy | None, needs_time: bool) -> str:
     if needs_time:
-        is_regular = type(env.encoder).__name__ == "RegularEncoder"
-        time = max(8, env.encoder.steps * (4 if is_regular else 1))
+        is_regular = isinstance(encoder_of(env.encoder, path), RegularEncoder)
+        time = max(8, env.encoder.steps * _windows_read(env) * (4 if is_regular else 1))
         return f"encoder=spikeenv.encoders.RegularEncoder(time={time})"
     frames = frames_of(env)
     config, row = frames.config, tuned_for(frames.env)

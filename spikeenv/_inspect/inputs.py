@@ -1,20 +1,18 @@
 """Follows observed values through a pipeline to their neurons, and samples both during play."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, Path, part_at
 from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
-from spikeenv.encoders import Encoder
 from spikeenv.preprocess._flatten import Flatten
 from spikeenv.preprocess._value_map import Traced, origins
 
@@ -86,8 +84,11 @@ class InputSampler:
             values = np.asarray(next(islice(outputs, self._mixing, None))).flat[self._places]
         self._seen.append((values, drive[self._neurons], train.take(self._neurons, 1)))
 
-    def inputs(self, encoder: Encoder, counted: Array) -> Iterator[Inputs]:
-        """Each part's values that changed in one of the `counted` observations, `(N,)` bool."""
+    def inputs(self, decode: Callable[[Path, Array], Array], counted: Array) -> Iterator[Inputs]:
+        """Each part's values that changed in one of the `counted` observations, `(N,)` bool.
+
+        `decode` reads the spikes `(N, T, M)` of the part at a path.
+        """
         values, drives = (
             np.array([seen[column] for seen in self._seen], float) for column in (0, 1)
         )
@@ -99,7 +100,7 @@ class InputSampler:
             neurons = np.flatnonzero(chosen[self._owners])
             trains = np.array([seen[2].take(neurons, 1) for seen in self._seen])
             inputs = Inputs(
-                (*self._path, *part.path),
+                path := (*self._path, *part.path),
                 part.shape,
                 self._places[chosen] - part.start,
                 values[:, chosen],
@@ -108,7 +109,7 @@ class InputSampler:
                 (chosen.cumsum() - 1)[self._owners[neurons]],
                 drives[:, neurons],
                 np.count_nonzero(trains, 1) / trains.shape[1],
-                encoder.decode(torch.from_numpy(trains)).numpy().astype(float),
+                decode(path, trains),
             )
             symbols = self._one_hot.get(part.path)
             yield inputs if symbols is None else _by_symbol(inputs, symbols)

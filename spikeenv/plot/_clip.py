@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,8 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.limits import check_size
+from spikeenv._core.nested import Part, Path
+from spikeenv._core.spaces import FrameSpace
 from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play, screen_of
 from spikeenv._recording.dataset import Recording
@@ -21,21 +24,29 @@ from spikeenv.temporal._chain import Temporal
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """`values`, `(N, ...)`, from `space`, and the `neurons` that they drive."""
+    """`values`, `(N, ...)`, from `space`, the `neurons` that they drive, and any `parts`."""
 
     values: Array
     space: Box
     neurons: Neurons
+    parts: Sequence[Part] = ()
+    title: str = "encoder input"
 
     @cached_property
     def value_range(self) -> tuple[float, float]:
         """The values for black and white."""
         return shown_range(self.values, self.space)
 
+    def of_part(self, path: Path) -> Array:
+        """`(N, L)`: the values of the parts at or under `path`."""
+        own = [part for part in self.parts if part.path[: len(path)] == path]
+        copies = self.values.reshape(len(self.values), -1, self.parts[-1].stop)
+        return copies[..., own[0].start : own[-1].stop].reshape(len(copies), -1)
+
     def after(self, stage: Temporal, outputs: Array, space: Box) -> "Frames":
         """The `outputs`, from `space`, that `stage` has made of these frames."""
         meanings = after_temporal(stage, self.space, list(self.neurons.meanings))
-        return Frames(outputs, space, Neurons(space.shape, meanings))
+        return Frames(outputs, space, Neurons(space.shape, meanings), self.parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +55,7 @@ class Clip:
 
     Attributes:
         preprocessed, frames: What the `temporal` stage read and gave. Without one, the same.
+        coded: What the codec reads: the values of `frames`, or under `carry` their spikes as bits.
         keys, first: `(N,)`: the spikes' keys, and where episodes begin.
         screens: What a player saw, each `(3, H, W)` or None.
     """
@@ -51,6 +63,7 @@ class Clip:
     preprocessed: Frames
     temporal: Temporal
     frames: Frames
+    coded: Array
     keys: Array
     first: Array
     screens: list[Array | None]
@@ -72,26 +85,40 @@ def played(
     env: SpikingEnv, count: int, seed: int, policy: Policy | None = None, start: int = 0
 ) -> Clip:
     """Reset and play `env`, and keep `count` observations from the `start`-th on."""
-    pipeline, temporal = frames_of(env).pipeline, frames_of(env).given_temporal
+    observer, temporal = frames_of(env).observer, frames_of(env).given_temporal
+    pipeline, space = observer.pipeline, observer.input_space
     check_size("The frames", {"steps": count, "values": math.prod(env.frame_space.shape)}, 4)
     names, screens = ("gym_obs", "delta_obs", "spike_key", "first"), list[Array | None]()
     kept = []
     for info in itertools.islice(play(env, start + count, seed, policy), start, None):
-        kept.append([info[name] for name in names])
+        kept.append([observer.inputs[0], *(info[name] for name in names)])
         screen = screen_of(env)
         screens.append(None if screen is None else screen.copy())  # an env may reuse its buffer
-    inputs, outputs, keys, first = map(np.array, zip(*kept, strict=True))
-    before = Frames(inputs, pipeline.space, Neurons(pipeline.space.shape, of_pipeline(pipeline)))
-    neurons = Neurons(env.frame_space.shape, of_inputs(frames_of(env).observer))
-    after = Frames(outputs, env.frame_space, neurons) if temporal else before
-    return Clip(before, temporal, after, keys, first, screens)
+    inputs, preprocessed, coded, keys, first = map(np.array, zip(*kept, strict=True))
+    neurons = Neurons(pipeline.space.shape, of_pipeline(pipeline))
+    before = after = Frames(preprocessed, pipeline.space, neurons, pipeline.parts)
+    if temporal:
+        after = Frames(inputs, space, Neurons(space.shape, of_inputs(observer)), observer.parts)
+    return Clip(
+        before, temporal, after, coded if observer.carry else after.values, keys, first, screens
+    )
 
 
 def stored(recording: Recording, start: int, count: int) -> Clip:
     """Up to `count` observations of a recording, which holds no screens."""
     if start >= recording.steps:
         raise ValueError(f"There is no step {start}: the recording has {recording.steps} steps.")
-    data, space = recording.read(start, start + count), recording.codec.frame_space
-    meanings = of_recording(space.shape, recording.config["temporal"])
-    frames = Frames(data["frames"], space, Neurons(space.shape, meanings))
-    return Clip(frames, None, frames, data["keys"], data["first"], [None] * len(data["keys"]))
+    data, codec = recording.read(start, start + count), recording.codec
+    coded, keys, shape = data["frames"], data["keys"], codec._neuron_shape
+    neurons = Neurons(shape, of_recording(shape, recording.config["temporal"]))
+    frames = Frames(coded, codec.frame_space, neurons, getattr(codec.encoder, "parts", ()))
+    if codec._carried:  # the inputs are gone
+        trains = (codec.encode(frame[None], [0]).float().numpy() for frame in coded)
+        rates = np.array([train.mean(1).reshape(shape) for train in trains])
+        frames = Frames(rates, FrameSpace(0, 1, shape), neurons, title="spikes a time step")
+    return Clip(frames, None, frames, coded, keys, data["first"], [None] * len(keys))
+
+
+def temporal_name(temporal: object) -> str:
+    """What pictures call the option `temporal`."""
+    return "temporal by part" if isinstance(temporal, dict) else type(temporal).__name__.lstrip("_")

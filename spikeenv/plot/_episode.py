@@ -60,7 +60,7 @@ def episode(
     inputs |= {
         f"encoder input: {name}": Frames(part, clip.frames.space, Neurons(part.shape[1:]))
         for name, part in parts.items()
-    } or {"encoder input": clip.frames}
+    } or {clip.frames.title: clip.frames}
     pictures = (_picture(clip, inputs, codec, step, start) for step in range(len(clip.keys)))
     with progress_bar(pictures, "drawing", len(clip.keys), disable=not progress) as shown:
         return animation_of(shown, fps)
@@ -78,7 +78,7 @@ def _picture(
         draw_screen(sheet, next(areas), screen)
     for area, (title, frames) in zip(areas, inputs.items(), strict=True):
         draw_input(sheet, area, title, frames, frames.values[step])
-    train = train_of(codec, clip.frames.values[step], int(clip.keys[step]))
+    train = train_of(codec, clip.coded[step], int(clip.keys[step]))
     raster = RasterPanel(neurons, neurons.inside(None), spikes)
     raster.draw(sheet, train, codec.encoder.dt, tick=len(train))
     raster.label_rows(sheet, _NAMES)

@@ -63,12 +63,6 @@ def mosaic(frame: Array) -> Array:
     return joined[:-gap, :-gap]
 
 
-def panel_width(frame: Array) -> float:
-    """The inches that suit `frame` in a row of panels about 2.2 high."""
-    height, width = (1, 1) if frame.ndim < 2 else frame.shape[-2:]
-    return min(max(2.1 * width / height, 1.4), 3.4)
-
-
 def draw_frame(ax: Axes, frame: Array, low: float, high: float) -> None:
     """A vector as bars, `(3, H, W)` in colour, and any other `(..., H, W)` as gray planes."""
     if frame.ndim < 2:

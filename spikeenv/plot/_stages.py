@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from spikeenv._core.aliases import Array
 from spikeenv._envs.rollout import SpikingEnv, frames_of, require_spiking, screen_of
+from spikeenv.plot._clip import temporal_name
 from spikeenv.plot._frames import axes_or_new, draw_frame, picture_parts, shown_range
 from spikeenv.plot._meaning import Meaning, by_stage, of_inputs
 from spikeenv.plot._neurons import Neurons
@@ -30,13 +31,14 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     # The trace begins with what was read, and with the insides of a join, which declare nothing.
     declared: list[tuple[Box | None, list[Meaning]]] = list(by_stage(pipeline))
     declared[:0] = [(None, [])] * (len(shown) - len(declared))
+    observer, inputs = frames_of(env).observer, latest["gym_obs"]
     if (temporal := frames_of(env).given_temporal) is not None:
-        shown.append((type(temporal).__name__.lstrip("_"), latest["delta_obs"]))
-        meanings = of_inputs(frames_of(env).observer)
-        declared.append((env.frame_space, meanings))
-    for name, part in picture_parts(env, latest["delta_obs"][None]).items():
+        inputs = observer.inputs[0] if observer.carry else latest["delta_obs"]
+        shown.append((temporal_name(temporal), inputs))
+        declared.append((observer.input_space, of_inputs(observer)))
+    for name, part in picture_parts(env, inputs[None]).items():
         shown.append((f"its part {name}", part[0]))
-        declared.append((env.frame_space, []))
+        declared.append((observer.input_space, []))
 
     frames, panels = in_colour(shown, screen_of(env)), _panels(ax, len(shown) + 1)
     each = zip(panels, shown, frames, declared, strict=False)
@@ -48,7 +50,8 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
         panel.set_title(f"{label}\n{'x'.join(map(str, output.shape))}", size=9, parse_math=False)
     spikes = env.encode(latest["delta_obs"][None], [latest["spike_key"]])
     raster(spikes, "TB" if env.codec.time_first else "BT", dt=encoder.dt, ax=panels[-1])
-    panels[-1].set_title(f"{type(encoder).__name__.lstrip('_')}\nT={encoder.steps}", size=9)
+    window = f"T={encoder.steps}" + ", carried" * bool(observer.carry)
+    panels[-1].set_title(f"{type(encoder).__name__.lstrip('_')}\n{window}", size=9)
     return panels
 
 

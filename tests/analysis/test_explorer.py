@@ -58,7 +58,7 @@ def written(monkeypatch):
 @pytest.fixture
 def unmeasured(monkeypatch):
     """Leaves out the R² and the findings, which take most of the time of a change."""
-    monkeypatch.setattr(Trial, "measure", lambda trial, choice: setattr(trial, "findings", []))
+    monkeypatch.setattr(Trial, "measure", lambda trial: setattr(trial, "findings", []))
 
 
 def ball_spikes(encoder, step):

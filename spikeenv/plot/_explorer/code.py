@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv.plot._animation import MOST_STEPS
 from spikeenv.plot._explorer.scene import CHARTS, RASTER, Response, Scene
-from spikeenv.plot._explorer.sources import FIT, OWN, TUNED, RecordingSource, SpikingSource
+from spikeenv.plot._explorer.sources import FIT, OWN, TUNED, RecordingSource, Source, SpikingSource
 from spikeenv.plot._explorer.spelling import Spelling, Variables
-from spikeenv.temporal._chain import Chain
 
 _LONGEST_LINE = 100
 _OTHER_PLAY = "# This env does not replay from a seed, so its spikes will differ from the picture."
@@ -22,22 +22,25 @@ def code_for(scene: Scene, variables: Variables, originals: Sequence[Any]) -> st
     `originals` are the encoders as they were before the controls changed their settings.
     """
     source = scene.source
-    if source.encoder:
-        owner = next((name for held, name in variables if held is source.given), None)
-        variables = [*variables, *([(source.encoder, f"{owner}.codec.encoder")] if owner else [])]
+    owner = next((name for held, name in variables if held is source.given), None)
+    if isinstance(source, RecordingSource) and isinstance(source.encoder, PartEncoders):
+        owner = _opened(source)
+    if owner and source.encoder:
+        variables = [*variables, (source.encoder, f"{owner}.codec.encoder")]
     spelling, suffixes = Spelling(variables), ["_a", "_b"] if len(scene.responses) == 2 else [""]
-    encoders = {
-        f"spikes{suffix}": spelling.of(response.encoder, f"encoder{suffix}", original)
-        for suffix, response, original in zip(suffixes, scene.responses, originals, strict=False)
-    }
+    is_own = scene.choice == OWN and not (scene.carry or source.carry)
+    encoders = {}
+    for suffix, response, original in zip(suffixes, scene.responses, originals, strict=False):
+        encoder = response.encoder if is_own else response.trial.options["encoder"]
+        encoders[f"spikes{suffix}"] = spelling.of(encoder, f"encoder{suffix}", original)
     lines = [] if source.repeats else [_OTHER_PLAY]
     lines += [] if all(response.repeats for response in scene.responses) else [_OTHER_DRAWS]
     if isinstance(source, RecordingSource):
         lines += _from_recording(scene, source, spelling, encoders)
-    elif scene.choice == OWN:
+    elif is_own:
         lines += _from_own_env(scene, spelling, encoders)
     else:
-        lines += _from_new_env(scene, spelling, encoders)
+        lines += _from_new_envs(scene, spelling, encoders)
     each = list(zip(encoders, scene.responses, strict=True))
     lines += [_chart(scene, spikes, response) for spikes, response in each]
     spikes, response = each[0]
@@ -47,32 +50,41 @@ def code_for(scene: Scene, variables: Variables, originals: Sequence[Any]) -> st
     return "\n".join([*preamble, "", *lines])
 
 
-def _from_new_env(scene: Scene, spelling: Spelling, encoders: dict[str, str]) -> list[str]:
-    source, ((spikes, encoder), *others) = scene.source, encoders.items()
+def _from_new_envs(scene: Scene, spelling: Spelling, encoders: dict[str, str]) -> list[str]:
+    source, lines = scene.source, []
     is_id = isinstance(source.given, str)
     env = "env" if is_id else "spiking_env"  # the user's own may well be called env
-    base = repr(source.given) if is_id else spelling.variable(source.given, "env")
-    if isinstance(source, SpikingSource):
-        base += ".unwrapped"
-        for limit in source.time_limits or ():
-            spelling.preamble.add("from gymnasium.wrappers import TimeLimit")
-            base = f"TimeLimit({base}, {limit})"
+    base = repr(source.given) if is_id else _plain_env(source, spelling)
     options = {name: spelling.of(value, name) for name, value in source.options.items()}
+    is_analog = any(response.encoder.analog for response in scene.responses)
     if scene.choice == FIT:
         options["preprocess"] = f"spikeenv.fit_stages({base}, seed={source.seed})"
-    elif scene.choice != TUNED or source.preprocess(TUNED) == "auto":
+    elif scene.choice != TUNED or source.preprocess(TUNED) == "auto" or is_analog:
+        # Only an env that spikes gets the tuned input by default.
         options["preprocess"] = spelling.of(source.preprocess(scene.choice), "preprocess")
-    elif scene.responses[0].encoder.analog:  # only an env that spikes gets the tuned input
-        spikes, encoder, others = "_", "spikeenv.encoders.RegularEncoder(8)", [*encoders.items()]
-    if scene.clip.temporal:
-        options["temporal"] = _temporal(scene, spelling)
-    arguments = [base, encoder, *(f"{name}={text}" for name, text in options.items())]
-    call = f"{env} = spikeenv.GymEnvironment({', '.join(arguments)})"
-    if len(call) > _LONGEST_LINE:
-        call = "\n    ".join([f"{env} = spikeenv.GymEnvironment(", *(f"{a}," for a in arguments)])
-        call += "\n)"
-    lines = [call, *_play(scene, env, f"{spikes}, *_, info")]
-    return lines + _encoded(scene, 'info["delta_obs"][None]', '[info["spike_key"]]', dict(others))
+    chosen = {"temporal": scene.clip.temporal, "carry": scene.carry}
+    options |= {name: spelling.of(value, name) for name, value in chosen.items() if value}
+    for spikes, encoder in encoders.items():
+        arguments = [base, encoder, *(f"{name}={text}" for name, text in options.items())]
+        call = f"{env} = spikeenv.GymEnvironment({', '.join(arguments)})"
+        if len(call) > _LONGEST_LINE:
+            each = "".join(f"    {argument},\n" for argument in arguments)
+            call = f"{env} = spikeenv.GymEnvironment(\n{each})"
+        lines += [call, *_play(scene, env, f"{spikes}, *_, info")]
+    return lines
+
+
+def _plain_env(source: Source, spelling: Spelling) -> str:
+    if not isinstance(source, SpikingSource):
+        return spelling.variable(source.given, "env")
+    if source.time_limits is None:
+        spelling.preamble.add("# First set wrapped_env to the env that yours was made from.")
+        return "wrapped_env"
+    base = spelling.variable(source.given, "env") + ".unwrapped"
+    for limit in source.time_limits:
+        spelling.preamble.add("from gymnasium.wrappers import TimeLimit")
+        base = f"TimeLimit({base}, {limit})"
+    return base
 
 
 def _from_own_env(scene: Scene, spelling: Spelling, encoders: dict[str, str]) -> list[str]:
@@ -81,7 +93,7 @@ def _from_own_env(scene: Scene, spelling: Spelling, encoders: dict[str, str]) ->
     frames = f'info["{"delta_obs" if stage else "gym_obs"}"][None]'
     if stage and stage is not scene.source.temporal:
         loop = ["infos = [info]", *loop, "    infos.append(info)"]
-        loop.append(f"stage = {_temporal(scene, spelling)}")
+        loop.append(f"stage = {spelling.of(scene.clip.temporal, 'temporal')}")
         frames = 'stage([i["gym_obs"] for i in infos], first=[i["first"] for i in infos])[-1:]'
     return [reset, *loop, *_encoded(scene, frames, '[info["spike_key"]]', encoders)]
 
@@ -89,21 +101,20 @@ def _from_own_env(scene: Scene, spelling: Spelling, encoders: dict[str, str]) ->
 def _from_recording(
     scene: Scene, source: RecordingSource, spelling: Spelling, encoders: dict[str, str]
 ) -> list[str]:
+    recording = _opened(source)
+    if source.hides_input:
+        return [f'{s} = {recording}[{source.start + scene.step}]["spikes"][None]' for s in encoders]
     stretch = f"{source.start}, {source.start + scene.step + 1}"
-    lines = [f"data = spikeenv.Recording({str(source.given.path)!r}).read({stretch})"]
+    lines = [f"data = {recording}.read({stretch})"]
     frames = 'data["frames"]'
     if scene.clip.temporal:
-        lines.append(f"stage = {_temporal(scene, spelling)}")
+        lines.append(f"stage = {spelling.of(scene.clip.temporal, 'temporal')}")
         frames = f'stage({frames}, first=data["first"])'
     return lines + _encoded(scene, f"{frames}[-1:]", 'data["keys"][-1:]', encoders)
 
 
-def _temporal(scene: Scene, spelling: Spelling) -> str:
-    stage = scene.clip.temporal
-    if isinstance(stage, Chain):  # the user wrote a list
-        each = (spelling.of(item, f"temporal_{place}") for place, item in enumerate(stage.stages))
-        return f"[{', '.join(each)}]"
-    return spelling.of(stage, "temporal")
+def _opened(source: RecordingSource) -> str:
+    return f"spikeenv.Recording({str(source.given.path)!r})"
 
 
 def _play(scene: Scene, env: str, targets: str) -> list[str]:
@@ -119,7 +130,7 @@ def _encoded(scene: Scene, frames: str, keys: str, encoders: dict[str, str]) -> 
     gain = scene.responses[0].trial.codec.max_prob
     lines = [f"{spikes} = {encoder}.encode(frames, keys)" for spikes, encoder in encoders.items()]
     frames += "" if gain == 1 else f" * {gain!r}"
-    return [f"frames = {frames}", f"keys = {keys}", *lines] if lines else []
+    return [f"frames = {frames}", f"keys = {keys}", *lines]
 
 
 def _chart(scene: Scene, spikes: str, response: Response) -> str:

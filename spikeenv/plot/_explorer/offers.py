@@ -11,6 +11,7 @@ from spikeenv import temporal
 from spikeenv._core.spaces import within_unit
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.encoders import Encoder, RegularEncoder
+from spikeenv.plot._clip import Clip
 from spikeenv.plot._explorer.sources import FIT, OWN, Source
 from spikeenv.temporal._chain import BoundChain
 
@@ -40,6 +41,8 @@ def stages_by_name(source: Source, encoders: Iterable[Encoder]) -> dict[str, Any
 
     The change codes count no more events than the `encoders` have room for.
     """
+    if source.hides_input:
+        return {NONE: None}
     room = source.options.get("max_prob", 1) * min(
         one.steps * (one.max_prob if isinstance(one, RegularEncoder) else 1) for one in encoders
     )
@@ -67,13 +70,16 @@ def first_choice(source: Source, encoders: Iterable[Encoder]) -> str:
         return choice if within_unit(env.frame_space) else FIT
 
 
-def stages_for(space: Box, stages: Mapping[str, Any]) -> list[str]:
-    """The names of the temporal stages that take frames from `space`."""
+def stages_for(clip: Clip, stages: Mapping[str, Any]) -> list[str]:
+    """The names of the temporal stages that take the clip's preprocessed frames."""
     names = []
     for name, stage in stages.items():
-        with suppress(ValueError):
-            BoundChain(stage, space)
+        if stage is clip.temporal:
             names.append(name)
+        elif not isinstance(stage, dict):  # other preprocessing has other parts
+            with suppress(ValueError):
+                BoundChain(stage, clip.preprocessed.space)
+                names.append(name)
     return names
 
 

@@ -61,6 +61,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         for_b = {offers.NONE: None, **offers.encoders_by_name(a, b)}
         self._encoders = first, Menu("encoder B", for_b, second, changed, neighbour=first)
 
+        is_fixed = isinstance(source, RecordingSource)
+        self._carry = control(
+            "Checkbox", "carry", changed, value=source.carry, disabled=is_fixed, indent=False
+        )
         self._step = control("IntSlider", "step", changed)
         self._tick = control("IntSlider", "time step", changed)
         self._step.layout.width = self._tick.layout.width = "310px"
@@ -77,7 +81,9 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._image.add_class("spikeenv-picture").on_msg(self._dragged)
         self._status, self._saved, self._notes = Words(), Words(), Words()
         self.children = [
-            row(*filter(None, [self._origin]), self._preprocess.row, self._temporal.row),
+            row(
+                *filter(None, [self._origin]), self._preprocess.row, self._temporal.row, self._carry
+            ),
             *(menu.row for menu in self._encoders),
             row(self._step, self._tick, self._play),
             self._status,
@@ -103,7 +109,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
                 for title, response in scene.titles().items():
                     if response.trial.findings is None:
                         self._status.show(paragraph(f"Measuring {title}…", "working"))
-                        response.trial.measure(scene.choice)
+                        response.trial.measure()
                         self._show(scene)
         except (Exception, KeyboardInterrupt) as error:
             self._picture, self._image.layout.display = None, "none"
@@ -135,7 +141,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._preprocess.offer(source.choices)
         choice = self._preprocess.name
         clip = self._kept("Playing…", type(source).clip, source, choice)
-        self._temporal.offer(offers.stages_for(clip.preprocessed.space, self._temporal.originals))
+        self._temporal.offer(offers.stages_for(clip, self._temporal.originals))
         clip = self._kept("Making the frames…", through, clip, self._temporal.shown.value())
         for menu in self._encoders:
             menu.offer(offers.encoders_for(clip.frames.space, menu.originals))
@@ -146,15 +152,17 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         elif last.clip.frames.neurons.sides != clip.frames.neurons.sides:
             self._region = None
         encoders = list(filter(None, (menu.shown.value() for menu in self._encoders)))
-        responses, step = [], self._step.value
+        responses, step, carry = [], self._step.value, self._carry.value
         for letter, encoder in zip("AB", encoders, strict=False):
-            trial = self._kept(f"Encoding with {letter}…", Trial, source, clip, encoder)
+            trial = self._kept(
+                f"Encoding with {letter}…", Trial, source, choice, clip, encoder, carry
+            )
             responses.append(self._kept(letter, Response, trial, step))
         dt = min(encoder.dt for encoder in encoders)
         ticks = math.ceil(max(encoder.time for encoder in encoders) / dt - 1e-6)
         self._tick.max = self._play.max = ticks - 1
         views = self._tick.value * dt, self._frame_view.value, self._chart.value
-        return Scene(source, choice, clip, step, tuple(responses), self._region, *views)
+        return Scene(source, choice, clip, carry, step, tuple(responses), self._region, *views)
 
     def _show(self, scene: Scene) -> None:
         self._picture = Picture(scene)
@@ -177,7 +185,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         if scene.region:
             count, place = len(scene.picked), frames.neurons.describe(scene.region)
             lines = [f"Picked {count:,} neuron{'s' * (count > 1)}: {place}."]
-        if not frames.values[scene.step].any():
+        if not (frames.values[scene.step].any() or scene.source.hides_input):
             lines.append("This frame is blank. A temporal stage may keep only what has changed.")
         for menu in (self._preprocess, self._temporal, *self._encoders):
             if menu.name != menu.wanted:

@@ -38,8 +38,8 @@ class Picture:
         charts = _CHARTS._replace(height=max(_CHARTS.height, rows * ROW_HEIGHT))
         self._sheet = sheet = Sheet(_WIDTH, charts.bottom + AXIS_HEIGHT)
         self._draw_timeline()
-        given = scene.clip.frames, scene.responses[0].frame
-        self._frames = [draw_input(sheet, _INPUT, "encoder input", *given)]
+        frames = scene.clip.frames
+        self._frames = [draw_input(sheet, _INPUT, frames.title, frames, scene.responses[0].frame)]
         has_context, is_pair = self._draw_context(), len(scene.responses) == 2
         columns = _COLUMNS if is_pair else [_CHARTS]
         for column, (title, response) in zip(columns, scene.titles().items(), strict=True):

@@ -1,6 +1,7 @@
 """All that the explorer's controls have chosen, and what each encoder makes of it."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,12 +11,12 @@ import torch
 from spikeenv import stats
 from spikeenv._core.aliases import Array
 from spikeenv._core.limits import check_size
-from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose
+from spikeenv._core.warning import SpikeWarning
+from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose, encoder_of
 from spikeenv._measure.fidelity import fidelity
-from spikeenv._spikes.codec import SpikeCodec
-from spikeenv._spikes.pairing import lost_events
+from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv.encoders import Encoder
-from spikeenv.plot._clip import Clip
+from spikeenv.plot._clip import Clip, temporal_name
 from spikeenv.plot._explorer.outputs import error_text
 from spikeenv.plot._explorer.sources import Source
 from spikeenv.plot._frame_panel import moment_of
@@ -27,10 +28,6 @@ from spikeenv.temporal._chain import BoundChain, Temporal
 SPIKES, DECODED = FRAME_VIEWS = ("spikes", "decoded")
 RASTER = "raster"
 CHARTS = {RASTER: raster, "population rate": population_rate, "intervals": interval_histogram}
-_ONLY_CHANGES = (
-    "the recording holds only what its temporal stage gave, so the input R² is of that, and "
-    "nothing is diagnosed. Open the env to see what the stage loses."
-)
 
 
 def through(clip: Clip, stage: Temporal) -> Clip:
@@ -53,33 +50,62 @@ class Trial:
         findings: What the spikes lose, in words.
     """
 
-    def __init__(self, source: Source, clip: Clip, encoder: Encoder) -> None:
-        self.source, self.clip, self.encoder = source, clip, encoder
-        gain = source.options.get("max_prob", 1.0)
-        self.codec = SpikeCodec(clip.frames.space, encoder, max_prob=gain)
-        self._lost_events = lost_events(clip.temporal, self.codec)
+    def __init__(
+        self, source: Source, choice: str, clip: Clip, encoder: Encoder, carry: bool
+    ) -> None:
+        """`source` gave the `clip` for `choice`. What its env would refuse is refused."""
+        self.source, self._choice, self.clip = source, choice, clip
+        self.options = {
+            "encoder": source.as_option(encoder),
+            "temporal": clip.temporal,
+            "carry": carry,
+        }
+        with warnings.catch_warnings(record=True, action="always", category=SpikeWarning) as warned:
+            self.codec, self.coded = source.coded(choice, clip, **self.options)
+        self._doubts = [str(one.message) for one in warned if one.category is SpikeWarning]
         self.r2: float | None = None
         self.findings: list[str] | None = None
 
-    def measure(self, choice: str) -> None:
-        """Find the R² and the findings, of a clip that the source gave for `choice`."""
-        source, clip, encoder, self.r2 = self.source, self.clip, self.encoder, np.nan
-        findings = [self._lost_events] if self._lost_events else []
+    def measure(self) -> None:
+        """Find the R² and the findings."""
+        source, clip, self.r2 = self.source, self.clip, np.nan
+        findings = [*self._doubts, *filter(None, [source.undiagnosed])]
         try:
-            frames = clip.frames.values * np.float32(self.codec.max_prob)
-            signal = clip.preprocessed.values if clip.temporal else None
-            fit = fidelity(encoder, frames, signal=signal, first=clip.first, seed=source.seed)
-            self.r2 = fit.r2[0]
-            if source.hides_signal:
-                findings.append(_ONLY_CHANGES)
-            else:
-                with source.env_with(choice, encoder=encoder, temporal=clip.temporal) as env:
-                    steps = max(len(frames), FEWEST_STEPS)
-                    found = diagnose(env, steps=steps, seed=source.seed, progress=False)
-                findings += map(str, found)
+            if not source.hides_input:
+                self.r2 = self._pooled_r2()
+            if not source.undiagnosed:
+                with source.env_with(self._choice, **self.options) as env:
+                    steps = max(len(clip.keys), FEWEST_STEPS)
+                    findings += map(
+                        str, diagnose(env, steps=steps, seed=source.seed, progress=False)
+                    )
         except Exception as error:  # the picture is still right without them
             findings.append(f"not measured. {error_text(error)}")
         self.findings = findings or ["nothing is silent, saturated, clipped or coarse."]
+
+    def _pooled_r2(self) -> float:
+        """Parts that are coded differently each get a decoder, and count by their variance."""
+        clip, encoder = self.clip, self.codec.encoder
+        if not (isinstance(encoder, PartEncoders) or isinstance(clip.temporal, dict)):
+            return self._r2(encoder, clip.frames.values, clip.preprocessed.values)
+        kept = whole = 0.0
+        for part in clip.frames.parts:
+            signal = clip.preprocessed.of_part(part.path)
+            if variance := float(np.var(signal - signal[0], 0).sum()):
+                frames = clip.frames.of_part(part.path)
+                kept += variance * self._r2(encoder_of(encoder, part.path), frames, signal)
+                whole += variance
+        return kept / whole if whole else np.nan
+
+    def _r2(self, encoder: Encoder, frames: Array, signal: Array) -> float:
+        return fidelity(
+            encoder,
+            frames * np.float32(self.codec.max_prob),
+            signal=signal if self.clip.temporal else None,
+            first=self.clip.first,
+            seed=self.source.seed,
+            carry=self.options["carry"],
+        ).r2[0]
 
 
 class Response:
@@ -92,10 +118,11 @@ class Response:
     """
 
     def __init__(self, trial: Trial, step: int) -> None:
-        self.trial, self.encoder = trial, trial.encoder
+        self.trial, self.encoder, codec = trial, trial.codec.encoder, trial.codec
         frame, key = trial.clip.frames.values[step], int(trial.clip.keys[step])
-        self.train, self.frame = train_of(trial.codec, frame, key), frame * trial.codec.max_prob
-        self.repeats = np.array_equal(self.train, train_of(trial.codec, frame, key))
+        self.train, again = (train_of(codec, trial.coded[step], key) for _ in range(2))
+        self.frame = frame if trial.source.hides_input else frame * codec.max_prob
+        self.repeats = np.array_equal(self.train, again)
         window = torch.from_numpy(self.train).float().reshape(1, -1, *frame.shape)
         self.decoded = self.encoder.decode(window)[0].numpy(force=True)
         self.error = float(stats.reconstruction_error(self.frame[None], self.decoded[None])[0])
@@ -112,6 +139,7 @@ class Scene:
     source: Source
     choice: str
     clip: Clip
+    carry: bool
     step: int
     responses: tuple[Response, ...]
     region: Region | None
@@ -128,8 +156,8 @@ class Scene:
         """The step with its episode, and the env with its stages, in words."""
         clip, begins = self.clip, " begins" if self.clip.first[self.step] else ""
         episode = self.source.first_episode + clip.first[1 : self.step + 1].sum()
-        temporal = f", {type(clip.temporal).__name__}" if clip.temporal else ""
-        stages = f"{self.source.name}, preprocess: {self.choice}{temporal}"
+        temporal = f", {temporal_name(clip.temporal)}" if clip.temporal else ""
+        stages = f"{self.source.name}, preprocess: {self.choice}{temporal}" + ", carry" * self.carry
         return f"step {self.step}, episode {episode}{begins}", stages
 
     def titles(self) -> dict[str, Response]:
@@ -147,6 +175,8 @@ class Scene:
             spikes = f"{total:,} analog values"
         if self.region:
             spikes += f"; {np.count_nonzero(train[:, self.picked]):,} from those picked"
+        if self.source.hides_input:
+            return spikes, "its input was not recorded"
         share = "…" if r2 is None else "unknown" if np.isnan(r2) else f"{r2:.2f}"
         return spikes, f"pooled input R² {share}; error here {response.error:.3f}"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +12,16 @@ from gymnasium.spaces import Discrete
 from gymnasium.wrappers import TimeLimit
 
 from spikeenv._core.aliases import Array, Env, Info, Step
+from spikeenv._core.limits import check_size
 from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._frames.presets import PRESETS
+from spikeenv._frames.temporal_parts import each_part_auto
 from spikeenv._inspect.fit import fit_stages
 from spikeenv._recording.dataset import Recording
 from spikeenv._recording.description import _AbsentEncoder
+from spikeenv._spikes.codec import SpikeCodec
+from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv._wrappers.base import InnerWrapper, wrappers_of
 from spikeenv._wrappers.ids import make_env
 from spikeenv._wrappers.stack import tuned_for
@@ -28,8 +33,9 @@ from spikeenv.temporal._chain import Temporal
 OWN, TUNED, FIT = "its own", "tuned", "fit"
 SIGNED_PRESETS = ("rgb80", "ram")  # Rescale follows these, since most encoders need [0, 1]
 # The options of a user's env that the controls replace, and those that change no spike.
-_CONTROLLED = ("encoder", "preprocess", "temporal", "history_length", "delta")
+_CONTROLLED = ("encoder", "preprocess", "temporal", "history_length", "delta", "carry")
 _OF_OUTPUT = ("dtype", "device", "time_first", "add_channel_dim", "keep_raw", "on_frame")
+_ONLY = "the recording holds only {}, and nothing is diagnosed. Open the env to see what is lost."
 
 
 class Source:
@@ -37,15 +43,17 @@ class Source:
 
     Attributes:
         given, name: What the user gave, and what the picture calls it.
-        encoder, temporal, options: Its own, if it has them. The options are those that shape play
-            or spikes.
-        hides_signal: Whether its frames come from a temporal stage whose input is gone.
+        encoder, temporal, carry, options: Its own, if it has them. The options are the others that
+            shape play or spikes.
+        hides_input: Whether it holds spikes alone.
+        undiagnosed: Why nothing can be diagnosed, if that is so.
         repeats: Whether the last clip came out the same when it was played again.
     """
 
     encoder: Encoder | None = None
     temporal: Temporal = None
-    hides_signal, repeats, first_episode = False, True, 0
+    undiagnosed: str | None = None
+    carry, hides_input, repeats, first_episode = False, False, True, 0
 
     def __init__(self, given: Any, steps: int, seed: int) -> None:
         self.given, self.steps, self.seed = given, steps, seed
@@ -86,6 +94,18 @@ class Source:
         with _rewired_afterwards(self._env):
             yield GymEnvironment(self._env, **options)
 
+    def as_option(self, encoder: Encoder) -> Any:
+        """The value of `encoder=` that gives this one."""
+        return encoder
+
+    def coded(self, choice: str, clip: Clip, **options: Any) -> tuple[SpikeCodec, Array]:
+        """The codec of an env with these `options`, and its `delta_obs` in the clip's play."""
+        with self.env_with(choice, **options) as env:
+            if (carry := frames_of(env).observer.carry) is None:
+                return env.codec, clip.frames.values
+        check_size("The spikes", {"steps": len(clip.keys), "values": carry.space.low.size}, 4)
+        return env.codec, carry.run(clip.frames.values, clip.first, clip.keys)
+
     def clip(self, choice: str) -> Clip:
         """Random play."""
         with self.env_with(choice) as env:
@@ -110,7 +130,7 @@ class SpikingSource(Source):
         given._alarm.is_on = False  # the explorer shows the faults that it would refuse
         frames, kept = frames_of(given), given._saved_kwargs
         self.encoder = None if isinstance(given.encoder, NullEncoder) else given.encoder
-        self.temporal = frames.given_temporal
+        self.temporal, self.carry = frames.given_temporal, given._frame_options.carry
         self.options = {name: kept[name] for name in kept if name not in _CONTROLLED + _OF_OUTPUT}
         others = [w for w in wrappers_of(frames) if not isinstance(w, InnerWrapper)]
         self._env = others[0] if others else given.unwrapped
@@ -124,7 +144,13 @@ class SpikingSource(Source):
     def preprocess(self, choice: str) -> Any:
         if choice != OWN:
             return super().preprocess(choice)
-        return self.given._frame_options.items(tuned_for(self._env))
+        items = frames_of(self.given).observer.items
+        is_by_part = isinstance(self.temporal, dict) and items == ("auto",)
+        return each_part_auto(self._env.observation_space) if is_by_part else items
+
+    def as_option(self, encoder: Encoder) -> Any:
+        is_by_part = encoder is self.encoder and isinstance(encoder, PartEncoders)
+        return self.given._saved_kwargs["encoder"] if is_by_part else encoder
 
     @contextmanager
     def env_with(self, choice: str, **options: Any) -> Iterator[SpikingEnv]:
@@ -147,13 +173,29 @@ class RecordingSource(Source):
         super().__init__(_Replay(self._clip), steps, seed)
         self.given, self.name, self.first_episode = given, given.path.name, episode
         self.choices, self.options = [OWN], {"max_prob": given.codec.max_prob}
-        self.hides_signal = given.config["temporal"] is not None
+        self.carry = self.hides_input = bool(given.codec._carried)
+        if self.carry:
+            self.undiagnosed = _ONLY.format("spikes, so there is no input R²")
+        elif given.config["temporal"] is not None:
+            self.undiagnosed = _ONLY.format(
+                "what its temporal stage gave, so the input R² is of that"
+            )
+        elif isinstance(given.codec.encoder, PartEncoders):
+            self.undiagnosed = _ONLY.format("its parts' joined frames")
         if not isinstance(given.codec.encoder, NullEncoder | _AbsentEncoder):
             self.encoder = given.codec.encoder
 
     def preprocess(self, choice: str) -> Any:
         axes = len(self._clip.frames.space.shape)
         return Axes("SCHW"[-axes:]) if axes > 1 else None
+
+    def coded(self, choice: str, clip: Clip, **options: Any) -> tuple[SpikeCodec, Array]:
+        codec, encoder = self.given.codec, options["encoder"]
+        if self.carry:  # the codec refuses any other encoder
+            return replace(codec, encoder=encoder), clip.coded
+        if isinstance(encoder, PartEncoders):  # a replay has no parts
+            return replace(codec, frame_space=clip.frames.space), clip.frames.values
+        return super().coded(choice, clip, **options)
 
     def clip(self, choice: str) -> Clip:
         return self._clip

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias
@@ -10,7 +10,9 @@ from typing import Any, TypeAlias
 from spikeenv import encoders, preprocess, temporal
 from spikeenv._core.spaces import is_built_in
 from spikeenv._frames.rules import EpisodeRules
+from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv.encoders._callable import CallableEncoder
+from spikeenv.temporal._chain import Chain
 
 # Objects, each with an expression that gives it, such as a notebook's variable.
 Variables: TypeAlias = Sequence[tuple[object, str]]
@@ -28,7 +30,7 @@ def settings_of(value: Any) -> dict[str, Any]:
 
     A function's window is whatever it returns, so that is no setting.
     """
-    if not is_dataclass(value) or isinstance(value, CallableEncoder):
+    if not is_dataclass(value) or isinstance(value, CallableEncoder | PartEncoders):
         return {}
     settings = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
     return settings if settings.keys() == inspect.signature(type(value)).parameters.keys() else {}
@@ -53,6 +55,12 @@ class Spelling:
     def of(self, value: Any, stand_in: str, original: Any = None) -> str:
         """Its repr, if that makes `value` again. If not, it is reached through the variable of
         the `original` whose settings were changed."""
+        value = value.stages if isinstance(value, Chain) else value  # the user wrote a list
+        if isinstance(value, list | tuple) and not all(isinstance(v, int | float) for v in value):
+            return f"[{', '.join(self.of(v, f'{stand_in}_{n}') for n, v in enumerate(value))}]"
+        if isinstance(value, Mapping):
+            spelt = (self.of(v, f"{stand_in}_{n}") for n, v in enumerate(value.values()))
+            return f"{{{', '.join(map('{!r}: {}'.format, value, spelt))}}}"
         known, kind = dict(_PUBLIC), type(value)
         if settings_of(value) and not is_built_in(value):
             known[kind.__name__] = kind.__module__, kind
