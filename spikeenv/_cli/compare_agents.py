@@ -2,17 +2,9 @@
 
 import argparse
 
-from spikeenv._cli._options import (
-    add_carry_option,
-    add_noise_options,
-    agent_encoder,
-    count,
-    history_options,
-    named_preprocess,
-    typed_path,
-    words_in,
-)
+from spikeenv._cli._options import add_noise_options, agent_encoder, count, typed_path, words_in
 from spikeenv._cli._table_files import add_file_options, checked_paths, write_files
+from spikeenv._cli.train import add_agent_options, agent_options
 from spikeenv._compare.agents.run import compare_agents
 from spikeenv._compare.agents.table import AgentComparison
 from spikeenv._compare.chart import size_for
@@ -32,11 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", default="runs/compare", metavar="FOLDER", help="keeps runs" + default)
     add("--assume-unchanged", action="store_true", help="use kept runs of your own env too")
     add("--time", type=float, default=8, metavar="MS", help="spike time a decision" + default)
-    add("--preprocess", metavar="PRESET", help="a preset, or fit (default: by the space)")
-    add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
-    add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
-    add_carry_option(parser)
-    add("--games", type=int, default=20, metavar="N", help="games to evaluate on" + default)
+    add_agent_options(parser)
     add_noise_options(parser)
     add("--workers", type=int, metavar="N", help="runs at a time (default: one a core)")
     add("--ray", metavar="ADDRESS", help="run on this Ray, or on a new one with local")
@@ -47,12 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
     ids, paths = words_in(arguments.ids), checked_paths(arguments, AgentComparison)
     words = words_in(arguments.encoders) or (_CARRIED if arguments.carry else _ENCODERS)
     encoders = [agent_encoder(word, arguments.time) for word in words]
-    options = history_options(arguments.history, arguments.delta)
     if arguments.preprocess == "fit" and len(ids) > 1:
         raise ValueError("--preprocess fit serves one env. Give one id, or leave it out.")
-    if arguments.preprocess is not None:
-        options["preprocess"] = named_preprocess(arguments.preprocess, ids[0], encoders, options)
-    options |= {"carry": True} if arguments.carry else {}  # the options name the folders
     table = compare_agents(
         ids,
         encoders,
@@ -62,10 +46,9 @@ def run(arguments: argparse.Namespace) -> None:
         assume_unchanged=arguments.assume_unchanged,
         ray=arguments.ray,
         workers=arguments.workers,
-        games=whole_number("--games", arguments.games, 1),
         drop=arguments.drop,
         jitter=arguments.jitter,
-        **options,
+        **agent_options(arguments, ids[0], encoders),
     )
     write_files(table, paths, size_for(len(ids)))
     if table.failures:

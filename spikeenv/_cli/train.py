@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from typing import Any
 
 from spikeenv._cli._options import (
     add_carry_option,
@@ -33,21 +34,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="receptive fields; auto learns them if the encoder passes a gradient" + default,
     )
+    add_agent_options(parser)
+    add("--no-gif", action="store_true", help="do not draw the agent at play")
+
+
+def add_agent_options(parser: argparse.ArgumentParser) -> None:
+    """The flags for an agent's input and evaluation."""
+    add, default = parser.add_argument, " (default %(default)s)"
     add("--preprocess", metavar="PRESET", help="a preset, or fit (default: by the space)")
     add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
     add_carry_option(parser)
     add("--games", type=int, default=20, metavar="N", help="games to evaluate on" + default)
-    add("--no-gif", action="store_true", help="do not draw the agent at play")
+
+
+def agent_options(arguments: argparse.Namespace, env_id: str, encoders: Any) -> dict[str, Any]:
+    """What those flags stand for. Defaults are left out, since options name a study's folders."""
+    options = history_options(arguments.history, arguments.delta)
+    if arguments.preprocess is not None:
+        options["preprocess"] = named_preprocess(arguments.preprocess, env_id, encoders, options)
+    options |= {"carry": True} if arguments.carry else {}
+    return options | {"games": whole_number("--games", arguments.games, 1)}
 
 
 def run(arguments: argparse.Namespace) -> None:
     encoder = agent_encoder(arguments.encoder, arguments.time)
-    options = history_options(arguments.history, arguments.delta)
-    if arguments.preprocess is not None:
-        options["preprocess"] = named_preprocess(
-            arguments.preprocess, arguments.id, [encoder], arguments.history
-        )
     name = re.sub(r"[^\w.-]", "-", arguments.id)
     folder = typed_path(arguments.output or f"runs/{name}-{arguments.seed}")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display
@@ -59,9 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
         folder=folder,
         resume=arguments.resume,
         fields=arguments.fields,
-        games=whole_number("--games", arguments.games, 1),
-        carry=arguments.carry,
         gif=not arguments.no_gif,
-        **options,
+        **agent_options(arguments, arguments.id, [encoder]),
     )
     print(f"{arguments.id} with {encoder}\n{agent}\n{'saved in':14}{folder}")

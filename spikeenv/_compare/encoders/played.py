@@ -16,7 +16,6 @@ from spikeenv._compare.encoders.sample import (
     signal_shape,
 )
 from spikeenv._core.aliases import Array, Info
-from spikeenv._core.spaces import is_binary, value_range
 from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play
 from spikeenv._spikes.layouts import as_numbers
@@ -65,10 +64,8 @@ def played(env: SpikingEnv, policy: Policy | None, labels: Any, carry: bool) -> 
         columns = {} if by_stretch and groups[-1] < 2 else columns
         return Sample(frames, first, groups, columns, changes, carry)
 
-    low, high = (end * gain for end in value_range(space))
     hides_signal = frames_of(env).given_temporal is not None and before is None
-    name, binary = str(frames_of(env).config["env"]), is_binary(space) and gain == 1
-    return Source(name, space.shape, (low, high), binary, carry, hides_signal, sample)
+    return Source(str(frames_of(env).config["env"]), space, gain, carry, hides_signal, sample)
 
 
 def _as_row(answer: Any) -> dict[str, Array]:

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from spikeenv._compare.arguments import by_name, encoder_name, noise_levels, seed_list
 from spikeenv._compare.encoders.budget import Spending, budget_list
@@ -21,6 +20,7 @@ from spikeenv._compare.table_text import printable
 from spikeenv._core.arguments import flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.progress import progress_bar
+from spikeenv._core.spaces import value_range
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._measure.probe import FEWEST_EPISODES
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
@@ -98,7 +98,7 @@ def compare(
             entries = _entries(ready[pipeline], samples, budgets)
             for seed, drawn in zip(seeds, samples, strict=True):
                 sample = _fit_to_probe(drawn, asked=labels is not None)
-                span = source.bounds[1] - source.bounds[0]
+                span = source.gain * float(np.ptp(value_range(source.space)))
                 span = span if math.isfinite(span) else float(np.ptp(sample.frames))
                 for encoder, rows in entries:
                     figures = measure(encoder, sample, seed, span or 1, drop, jitter)
@@ -175,8 +175,8 @@ def _ready(candidates: Mapping[str, Any], pipeline: str, source: Source) -> dict
             "compare takes no dict of encoders by part. Compare one part at a time, by "
             "preprocess={part: ...}, or use compare_agents."
         )
-    encoders = {name: as_encoder(given, source.shape) for name, given in candidates.items()}
-    low, high = source.bounds
+    encoders = {name: as_encoder(given, source.space.shape) for name, given in candidates.items()}
+    low, high = (source.gain * end for end in value_range(source.space))
     for name, encoder in encoders.items():
         if not encoder.any_range and (low < 0 or high > 1):
             whose = f"those of {pipeline!r}" if pipeline else "these"
@@ -187,7 +187,5 @@ def _ready(candidates: Mapping[str, Any], pipeline: str, source: Source) -> dict
         if source.carry:
             neurons_of(encoder, 1)  # refuses a code that cannot be carried
         else:
-            refuse_short_window(
-                encoder, Box(0, 1, (1,), np.uint8 if source.is_binary else np.float32)
-            )
+            refuse_short_window(encoder, source.space, source.gain)
     return encoders

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.limits import check_size
@@ -56,16 +57,15 @@ class Source(NamedTuple):
     """The frames of one pipeline.
 
     Attributes:
-        bounds: The range that they lie in.
-        is_binary, carry: Whether they are only 0 and 1, and whether input neurons live on.
+        space, gain: Their space, and the `max_prob` by which those of a sample are scaled.
+        carry: Whether input neurons live on.
         hides_signal: Whether they come from a temporal stage whose input cannot be set beside them.
         sample: From a number of frames and a seed to that seed's sample.
     """
 
     name: str
-    shape: tuple[int, ...]
-    bounds: tuple[float, float]
-    is_binary: bool
+    space: Box
+    gain: float
     carry: bool
     hides_signal: bool
     sample: Callable[[int, int], Sample]

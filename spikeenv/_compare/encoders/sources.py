@@ -14,9 +14,9 @@ from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv
 from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
+from spikeenv._frames.options import FrameOptions
 from spikeenv._recording.dataset import Recording
-from spikeenv._wrappers.ids import make_env
-from spikeenv._wrappers.stack import tuned_for
+from spikeenv._wrappers.stack import made, tuned_for
 
 _HINTS = {
     **dict.fromkeys(("time", "dt", "max_prob"), " Give it to the encoders."),
@@ -78,16 +78,11 @@ def open_sources(
 
 def _for_spikes(source: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with "tuned" written out, since an env with no encoder would take it for "auto"."""
-    given = options.get("preprocess", "tuned")
-    first, *rest = given if is_list(given) and given else [given]
-    if first != "tuned":
-        return options
-    is_id = isinstance(source, str)
-    plain = make_env(source, None, options.get("env_kwargs") or {}) if is_id else source
-    with closing(plain) if is_id else nullcontext():
+    parsed = FrameOptions(**options)
+    plain = made(source, parsed)
+    with nullcontext() if plain is source else closing(plain):
         tuned = tuned_for(plain)
-    stages = [*(tuned if is_list(tuned) else [tuned]), *rest]
-    return options if tuned == "auto" else options | {"preprocess": stages}
+    return options if tuned == "auto" else options | {"preprocess": list(parsed.items(tuned))}
 
 
 def _variants(pipelines: Any, shared: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

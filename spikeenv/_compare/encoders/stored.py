@@ -17,7 +17,7 @@ from spikeenv._compare.encoders.sample import (
 )
 from spikeenv._core.aliases import Array
 from spikeenv._core.host import on_host
-from spikeenv._core.spaces import FrameSpace, dtype_space, is_binary, value_range
+from spikeenv._core.spaces import BINARY, FrameSpace, dtype_space
 from spikeenv._envs.rollout import frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.dataset import Recording
@@ -39,10 +39,8 @@ def from_recording(recording: Recording, labels: Any, carry: bool) -> Source:
     space, gain, config = recording.codec.frame_space, recording.codec.max_prob, recording.config
     ids = np.arange(len(recording.episode_lengths)).repeat(recording.episode_lengths)
     sample = _sampler(lambda at: gain * recording.read(at, at + 1)["frames"][0], ids, labels, carry)
-    low, high = (end * gain for end in value_range(space))
     hides_signal = config.get("temporal") is not None
-    binary = is_binary(space) and gain == 1
-    return Source(str(config["env"]), space.shape, (low, high), binary, carry, hides_signal, sample)
+    return Source(str(config["env"]), space, gain, carry, hides_signal, sample)
 
 
 def from_array(
@@ -91,8 +89,9 @@ def from_array(
             f"each frame's episode, shape ({len(array)},)."
         )
     bounds = min(float(frames.min()), 0), max(float(frames.max()), 1)
-    binary, hides_signal = bool(((frames == 0) | (frames == 1)).all()), has_temporal and not changes
-    return Source("stored frames", frames.shape[1:], bounds, binary, carry, hides_signal, sample)
+    levels = BINARY if ((frames == 0) | (frames == 1)).all() else None
+    space = FrameSpace(*bounds, frames.shape[1:], levels=levels)
+    return Source("stored frames", space, 1, carry, has_temporal and not changes, sample)
 
 
 def _sampler(
