@@ -116,7 +116,7 @@ def _kept(counter: MotionCounter) -> str:
 
 
 def _figure(title: str, captions: list[str], frames: list[Array]) -> Figure:
-    figure = Figure(figsize=(max(2.1 * len(frames), 7), 3.3), layout="constrained")
+    figure = Figure(figsize=(max(1.9 * len(frames), 7), 3.3), layout="constrained")
     figure.suptitle(title, fontsize=10, parse_math=False)
     axes = figure.subplots(1, len(frames), squeeze=False)[0]
     for ax, caption, frame in zip(axes, captions, frames, strict=True):

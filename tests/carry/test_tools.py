@@ -78,6 +78,14 @@ def test_a_recording_is_drawn_and_explored_with_its_own_spikes(make, options, ra
     assert_the_code_makes_the_spikes(user)
 
 
+def test_a_recording_whose_window_an_env_would_refuse_is_still_shown(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("spikeenv._envs.shared.refuse_short_window", lambda *_: None)
+        recording = spikeenv.record("CartPole-v1", tmp_path / "a.h5", LIFEncoder(1), episodes=1)
+    user = explore(recording, steps=3)
+    assert np.array_equal(shown(user, 3)[0], recording[3]["spikes"])
+
+
 @every_case
 def test_the_explorer_opens_on_an_envs_own_spikes(make, options):
     notebook = {"plot": plot, "mine": GymEnvironment(make(), **options)}

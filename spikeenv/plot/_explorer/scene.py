@@ -55,11 +55,8 @@ class Trial:
     ) -> None:
         """`source` gave the `clip` for `choice`. What its env would refuse is refused."""
         self.source, self._choice, self.clip = source, choice, clip
-        self.options = {
-            "encoder": source.as_option(encoder),
-            "temporal": clip.temporal,
-            "carry": carry,
-        }
+        given = source.as_option(encoder)
+        self.options = {"encoder": given, "temporal": clip.temporal, "carry": carry}
         with warnings.catch_warnings(record=True, action="always", category=SpikeWarning) as warned:
             self.codec, self.coded = source.coded(choice, clip, **self.options)
         self._doubts = [str(one.message) for one in warned if one.category is SpikeWarning]
@@ -76,9 +73,8 @@ class Trial:
             if not source.undiagnosed:
                 with source.env_with(self._choice, **self.options) as env:
                     steps = max(len(clip.keys), FEWEST_STEPS)
-                    findings += map(
-                        str, diagnose(env, steps=steps, seed=source.seed, progress=False)
-                    )
+                    found = diagnose(env, steps=steps, seed=source.seed, progress=False)
+                findings += map(str, found)
         except Exception as error:  # the picture is still right without them
             findings.append(f"not measured. {error_text(error)}")
         self.findings = findings or ["nothing is silent, saturated, clipped or coarse."]

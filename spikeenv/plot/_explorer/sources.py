@@ -35,7 +35,8 @@ SIGNED_PRESETS = ("rgb80", "ram")  # Rescale follows these, since most encoders 
 # The options of a user's env that the controls replace, and those that change no spike.
 _CONTROLLED = ("encoder", "preprocess", "temporal", "history_length", "delta", "carry")
 _OF_OUTPUT = ("dtype", "device", "time_first", "add_channel_dim", "keep_raw", "on_frame")
-_ONLY = "the recording holds only {}, and nothing is diagnosed. Open the env to see what is lost."
+_UNDIAGNOSED = "the recording holds only {}, so nothing is diagnosed. Open the env for that."
+_LAST_FRAMES = "what its encoder got, which is also what the input R² is of"
 
 
 class Source:
@@ -174,14 +175,8 @@ class RecordingSource(Source):
         self.given, self.name, self.first_episode = given, given.path.name, episode
         self.choices, self.options = [OWN], {"max_prob": given.codec.max_prob}
         self.carry = self.hides_input = bool(given.codec._carried)
-        if self.carry:
-            self.undiagnosed = _ONLY.format("spikes, so there is no input R²")
-        elif given.config["temporal"] is not None:
-            self.undiagnosed = _ONLY.format(
-                "what its temporal stage gave, so the input R² is of that"
-            )
-        elif isinstance(given.codec.encoder, PartEncoders):
-            self.undiagnosed = _ONLY.format("its parts' joined frames")
+        if self.carry or given.config["temporal"] or isinstance(given.codec.encoder, PartEncoders):
+            self.undiagnosed = _UNDIAGNOSED.format("spikes" if self.carry else _LAST_FRAMES)
         if not isinstance(given.codec.encoder, NullEncoder | _AbsentEncoder):
             self.encoder = given.codec.encoder
 
@@ -191,7 +186,8 @@ class RecordingSource(Source):
 
     def coded(self, choice: str, clip: Clip, **options: Any) -> tuple[SpikeCodec, Array]:
         codec, encoder = self.given.codec, options["encoder"]
-        if self.carry:  # the codec refuses any other encoder
+        # Under carry, the codec refuses any other encoder.
+        if self.carry or (encoder is self.encoder and not clip.temporal):
             return replace(codec, encoder=encoder), clip.coded
         if isinstance(encoder, PartEncoders):  # a replay has no parts
             return replace(codec, frame_space=clip.frames.space), clip.frames.values
