@@ -80,7 +80,8 @@ def test_a_recording_is_drawn_and_explored_with_its_own_spikes(make, options, ra
 
 def test_a_recording_whose_window_an_env_would_refuse_is_still_shown(tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("spikeenv._envs.shared.refuse_short_window", lambda *_: None)
+        for module in ("_envs.shared", "_recording.dataset"):
+            earlier.setattr(f"spikeenv.{module}.refuse_short_window", lambda *_: None)
         recording = spikeenv.record("CartPole-v1", tmp_path / "a.h5", LIFEncoder(1), episodes=1)
     user = explore(recording, steps=3)
     assert np.array_equal(shown(user, 3)[0], recording[3]["spikes"])
