@@ -99,6 +99,8 @@ class ObserveFrames(InnerWrapper):
         if self._in_mid_call:
             raise RuntimeError(CUT_SHORT)
         own = {"latest": self.latest(), "step_count": self.step_count, "finished": self._finished}
+        if self.observer.carry:  # the frame no longer shows them
+            own["inputs"] = self.observer.inputs
         return {"frames": own | self.observer.state(0), **self._stack.state()}
 
     def restore(self, state: Info) -> Info:
@@ -107,6 +109,7 @@ class ObserveFrames(InnerWrapper):
         observation, info = self._stack.restore(state)
         own, latest = state["frames"], state["frames"]["latest"]
         self.observer.restore(0, own)
+        self.observer.inputs = own.get("inputs", latest["delta_obs"][None])
         self.reading = self._stack.reading(observation)
         self._last_output, self._first = latest["delta_obs"], latest["first"]
         self.step_count, self._finished = own["step_count"], own["finished"]

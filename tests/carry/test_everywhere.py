@@ -203,3 +203,19 @@ def test_parts_that_do_not_fit_are_refused_by_name(options, message):
 def test_an_env_without_parts_refuses_a_dict(option):
     with pytest.raises(ValueError, match="no separate parts"):
         GymEnvironment("CartPole-v1", **option)
+
+
+def test_a_loaded_env_draws_the_inputs_that_the_saved_one_had():
+    make, options = CASES["poisson"]
+    env, resumed = (GymEnvironment(make(), **options) for _ in range(2))
+    play(env, count=3)
+    resumed.load_state_dict(through_a_file(env.state_dict()))
+    heights = [
+        [
+            bars.get_data().values.tolist()
+            for panel in spikeenv.plot.stages(own)
+            for bars in panel.patches
+        ]
+        for own in (env, resumed)
+    ]
+    assert heights[0] and heights[0] == heights[1]
