@@ -151,6 +151,14 @@ def by_part(option: str, choice: Any, paths: Sequence[Path], above: Path = ()) -
     return found
 
 
+def share_of(choice: Any, path: Path) -> Any:
+    """What `choice`, which may be a dict by part, has for the part at `path`; else None."""
+    for key in path:
+        if isinstance(choice, Mapping):
+            choice = choice.get(key, choice.get(str(key)))
+    return choice
+
+
 def encoders_by_part(choice: Mapping[Any, Any], parts: Sequence[Part]) -> list[Any]:
     """The value that `encoder={...}` has for each of the `parts`."""
     found = by_part("encoder", choice, [part.path for part in parts])

@@ -85,19 +85,24 @@ class Alarm:
                     f"{self._name(part, min(silent))} changes, but none of its neurons has fired. "
                     "Scale it with preprocess=spikeenv.fit_stages(env), or give the encoder more "
                     "time.",
-                    self._is_still and not self._can_fire(part, self._peaks[min(silent)]),
+                    self._is_still and self._cannot_fire(part, silent, fires),
                 )
 
-    def _can_fire(self, part: Part, frame: Array) -> bool:
-        windows = (self._codec.encode(frame[None], [key]) for key in range(_WINDOWS_TRIED))
-        size = self._parts[-1].stop
-        return any(spikes.reshape(-1, size)[:, part.start : part.stop].any() for spikes in windows)
+    def _cannot_fire(self, part: Part, silent: list[int], fires: Array) -> bool:
+        size, own = self._parts[-1].stop, slice(part.start, part.stop)
+        peaks = self._peaks.reshape(len(fires), -1, size)[..., own].max((1, 2))
+        # Of many sound envs some stay low by chance, and then no gap parts them from the others.
+        if 2 * peaks[silent].max() > peaks[fires].min(initial=np.inf):
+            return False
+        windows = (self._codec.encode(self._peaks[silent[:1]], [k]) for k in range(_WINDOWS_TRIED))
+        return not any(spikes.reshape(-1, size)[:, own].any() for spikes in windows)
 
     def _name(self, part: Part, row: int) -> str:
-        return part_name(part.path) + (f" of row {row}" if self._is_batch else "")
+        return part_name(part.path) + (f" of sub-environment {row}" if self._is_batch else "")
 
     def name_the_place(self, error: ValueError, frames: Array) -> None:
-        """If the encoder refused `frames` for their range, raise `error` with the row and part."""
+        """If the encoder refused `frames` for their range, raise `error` with the env and part."""
+        self._may_raise = False  # the reset that follows must not fail for the same frames
         outside = ~((frames >= 0) & (frames <= 1)).reshape(len(frames), -1)
         is_vague = self._is_batch or self._parts[0].path
         if is_vague and outside.any() and not self._codec.encoder.any_range:

@@ -12,7 +12,7 @@ import torch
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import did_you_mean, real_number
 from spikeenv._core.config_lists import from_omegaconf
-from spikeenv._core.nested import part_name
+from spikeenv._core.nested import map_leaves, part_name
 from spikeenv._envs.alarm import Alarm, lost_gradients
 from spikeenv._frames.checks import Report
 from spikeenv._frames.observer import Observer
@@ -78,7 +78,9 @@ class EnvOptions:
             check_encoder(own)
         gain = real_number("max_prob", options.get("max_prob", 1.0), above=0, maximum=1)
         self.needs = EncoderNeeds(
-            unit_range=all(isinstance(own, Encoder) and not own.any_range for own in each),
+            unit_range=map_leaves(
+                lambda own: isinstance(own, Encoder) and not own.any_range, encoder
+            ),
             is_analog=all(own is None or (isinstance(own, Encoder) and own.analog) for own in each),
             neurons=neurons_of(encoder, gain) if self.frame_options.carry else None,
         )

@@ -9,7 +9,6 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array
 from spikeenv._core.blame import blame
 from spikeenv._core.nested import Part, encoders_by_part, part_keys
-from spikeenv._core.spaces import value_range, within_unit
 from spikeenv.temporal._counts import count_space
 from spikeenv.temporal._neurons import InputNeurons, bit_planes
 from spikeenv.temporal._stage import State
@@ -24,13 +23,6 @@ class Carry:
 
     def __init__(self, neurons: Sequence[tuple[Part, InputNeurons]], space: Box) -> None:
         """The parts that the `neurons` stand for fill a flat frame, or several side by side."""
-        if not within_unit(space):
-            low, high = value_range(space)
-            raise ValueError(
-                f"Input neurons need frames in [0, 1], but these are declared in [{low:g}, "
-                f"{high:g}]. End the preprocess list with Rescale(low, high), or give "
-                "preprocess=spikeenv.fit_stages(env)."
-            )
         self._neurons, self._size = neurons, neurons[-1][0].stop
         self._copies = int(np.prod(space.shape)) // self._size
         self._planes, bits = bit_planes(neurons[0][1].steps)

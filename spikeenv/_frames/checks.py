@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import ArraySpace, Path, leaves, part_name, parts_at, unstacked
-from spikeenv._core.spaces import bounds_of
+from spikeenv._core.spaces import as_box, bounds_of, value_range
 from spikeenv._frames.misfits import FIX, misfit, quick_test
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv.preprocess._adapters import Function
 from spikeenv.preprocess._axes import ChannelsFirst, guessed_order, is_doubtful, likeliest_order
+from spikeenv.preprocess._value_map import Traced
 
 FIT = "Give preprocess=spikeenv.fit_stages(env), with the env or its id."
 _OBSERVATIONS = 100
@@ -83,16 +84,20 @@ class _Part:
 class InputChecks:
     """Give `see` each batch of observations until there is a `report`."""
 
-    def __init__(self, pipeline: Pipeline, numbers: Array | None, *, checks_values: bool) -> None:
-        """`numbers` are those of the envs in their batch, or None for one env alone."""
+    def __init__(self, pipeline: Pipeline, numbers: Array | None, *, is_auto: bool) -> None:
+        """`numbers` are those of the envs in their batch, or None for one env alone.
+
+        Under `is_auto` it was not the user who left any part out.
+        """
         self.report: Report | None = None
         self._pipeline, self._is_batch = pipeline, numbers is not None
         self._numbers = np.zeros(1, int) if numbers is None else numbers
         self._seen = np.zeros(len(self._numbers), int)
         self._leaves = {} if pipeline.source else dict(pipeline.leaves())
-        self._tests = {
-            path: quick_test(leaf) for path, leaf in self._leaves.items() if checks_values
-        }
+        self._wanted = [((), pipeline)] if is_auto else list(pipeline.branches())
+        overruled = {path for path, branch in pipeline.branches() if _has_own_range(branch)}
+        self._trusted = {path: leaf for path, leaf in self._leaves.items() if path not in overruled}
+        self._tests = {path: quick_test(leaf) for path, leaf in self._trusted.items()}
         scaled = {
             (*path, *rest): bounds_of(leaf)
             for path, branch in pipeline.branches()
@@ -115,7 +120,7 @@ class InputChecks:
         if not all(fits(columns.get(path)) for path, fits in self._tests.items()):
             each = unstacked(self._pipeline.input_space, readings)
             for number, observation in zip(self._numbers[places], each, strict=True):
-                if reason := misfit(self._leaves.items(), observation):
+                if reason := misfit(self._trusted.items(), observation):
                     self.report = Report(f"{self._where(number)}{reason} {FIX}", [], {})
                     return
         for path, values in columns.items():
@@ -141,7 +146,7 @@ class InputChecks:
         return columns
 
     def _where(self, number: int) -> str:
-        return f"In row {number}, " if self._is_batch else ""
+        return f"In sub-environment {number}, " if self._is_batch else ""
 
     def _narrow_uses(self) -> Iterator[str]:
         for path, part in self._parts.items():
@@ -152,18 +157,30 @@ class InputChecks:
         return [
             f"{part_name((*path, *rest))} has no fixed size, and is left out. List the parts to "
             "keep in preprocess={...}, with a function for this one if it is needed."
-            for path, branch in self._pipeline.branches()
+            for path, branch in self._wanted
             for rest, _ in leaves(branch.input_space)
             if not branch.source and (*path, *rest) not in self._leaves
         ]
 
 
+def _first_change(pipeline: Pipeline) -> Traced | None:
+    """The first stage that does more than move the values."""
+    return next((s for s in pipeline.traced if not s.map or not s.map.mixes or s.map.labels), None)
+
+
 def _scales_by_declared(pipeline: Pipeline) -> bool:
-    """Whether the first stage that changes the values takes its range from the space."""
-    for stage, _, _, how in pipeline.traced:
-        if how is None or not how.mixes or how.labels:
-            return bool(getattr(stage, "_has_declared_range", False))
-    return False
+    step = _first_change(pipeline)
+    return bool(step and getattr(step.stage, "_has_declared_range", False))
+
+
+def _has_own_range(pipeline: Pipeline) -> bool:
+    """Whether it overrules the declared range, so that a wrong one does no harm."""
+    step = _first_change(pipeline)
+    # CartPole's ranges are ours, and hold only for the values that it declares.
+    if not (step and step.map) or _scales_by_declared(pipeline) or pipeline.context.task:
+        return False
+    ends = np.min(step.map.low), np.max(step.map.high)
+    return bool(np.isfinite(ends).all()) and ends != value_range(cast(Any, as_box(step.space)))
 
 
 def doubtful_axes(pipeline: Pipeline) -> list[str]:

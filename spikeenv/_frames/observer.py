@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array, Info
 from spikeenv._core.blame import blame, blamed
 from spikeenv._core.jit import kernel
-from spikeenv._core.nested import Part, map_leaves
+from spikeenv._core.nested import Part, map_leaves, share_of
 from spikeenv._core.spaces import FrameSpace, levels_of, within_unit
 from spikeenv._frames.carry import carry_for
 from spikeenv._frames.checks import InputChecks, Report, doubtful_axes
@@ -52,14 +52,15 @@ class Observer:
         temporal, self.items = options.temporal_stage, items
         is_by_part = isinstance(temporal, Mapping)
 
-        def accepted(space: Box) -> bool:
-            if is_by_part:  # each part's own temporal stage and encoder will say
-                return True
+        def accepted(space: Box, *path: Any) -> bool:
+            stage, needs_unit = share_of(temporal, path), share_of(needs.unit_range, path)
+            if isinstance(stage, Mapping) or isinstance(needs_unit, Mapping):
+                return True  # each part inside has been asked
             try:
-                output = BoundChain(temporal, space, needs.unit_range).spaces[-1]
+                output = BoundChain(stage, space, needs_unit).spaces[-1]
             except ValueError:  # the temporal stage refuses this range
                 return False
-            return within_unit(output) or not needs.unit_range
+            return within_unit(output) or not needs_unit
 
         own = each_part_auto(context.space) if is_by_part and items == ("auto",) else items
         self.pipeline = pipeline = Pipeline(own, context, accepted)
@@ -85,6 +86,9 @@ class Observer:
         if isinstance(self.temporal, TemporalParts):
             path = next(path for path in self.temporal.chains if part.path[: len(path)] == path)
             return self.temporal.chains[path].spaces[-1], self.temporal.given.get(path)
+        if self.items == ("auto",) and self.temporal is None:  # only by itself may it be binary
+            leaf = dict(self.pipeline.leaves())[part.path]
+            return Pipeline(self.items, Context(leaf), lambda *_: True).space, None
         if branch is not None and self.temporal is None and len(self.pipeline.stages) == 1:
             return branch.space, None
         low, high = (
@@ -113,9 +117,7 @@ class Observer:
             self.temporal._new_state(count, ()) if self.temporal else (),
             self.carry.new_state(count) if self.carry else (),
         )
-        # A row of the table of envs has its own ranges, so the declared ones do it no harm.
-        has_row = self.is_default and self.items != ("auto",)
-        self.checks = InputChecks(self.pipeline, numbers, checks_values=not has_row)
+        self.checks = InputChecks(self.pipeline, numbers, is_auto=self.items == ("auto",))
 
     def observe(
         self, readings: Any, first: Array, envs: Array | None = None
@@ -136,9 +138,6 @@ class Observer:
                 raise explained from explained.__cause__
             if len(frames) != len(first):
                 raise ValueError(f"Expected {len(first)} observations, got {len(frames)}.")
-            if self.checks.report is None:
-                # A temporal stage sends nothing for the change of observation at a reset.
-                self.checks.see(readings, frames, first & bool(self.temporal), envs)
             if self.temporal is not None:
                 outputs = self.temporal._advance(frames, first, state[1])
             self.inputs, keys = outputs, _count_on(state[0])
@@ -147,6 +146,9 @@ class Observer:
         except Exception as error:
             self._name_env(error, envs)
             raise
+        if self.checks.report is None:
+            # A temporal stage sends nothing for the change of observation at a reset.
+            self.checks.see(readings, frames, first & bool(self.temporal), envs)
         if envs is not None:
             for whole, moved in zip(_arrays(self._state), _arrays(state), strict=True):
                 whole[envs] = moved
@@ -155,7 +157,7 @@ class Observer:
     def _name_env(self, error: Exception, envs: Array | None) -> None:
         if self._numbers is not None and (place := blamed(error)) is not None:
             number = int(self._numbers[place if envs is None else envs[place]])
-            blame(error, number).add_note(f"Raised by row {number} of the batch.")
+            blame(error, number).add_note(f"Raised by sub-environment {number}.")
 
     def seed(self, env: int, seed: int) -> None:
         """Start the keys of the env at this place from `seed`."""

@@ -96,6 +96,6 @@ def _checked_temporal(temporal: object) -> Any:
 class EncoderNeeds:
     """What the frames depend on of an env's encoder, in a form that needs no torch."""
 
-    unit_range: bool = False  # whether it takes only values in [0, 1]
+    unit_range: Any = False  # whether it takes only values in [0, 1], or a dict of that by part
     is_analog: bool = True
     neurons: Any = None  # under `carry`, its `InputNeurons`, or a dict of them by part

@@ -1,7 +1,7 @@
 """The parts of a Dict or Tuple: each with its own preprocessing, side by side in one flat frame."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import did_you_mean
 from spikeenv._core.nested import Part, children, parts_at
-from spikeenv._core.spaces import FrameSpace, side_by_side, value_range, within_unit
+from spikeenv._core.spaces import side_by_side
 from spikeenv._frames.presets import Context
 from spikeenv.preprocess import Stage
 from spikeenv.preprocess._flatten import Flatten
@@ -62,16 +62,6 @@ def chosen_parts(choice: Mapping[Any, Any], context: Context) -> dict[Any, tuple
         raise ValueError(f"The observation has no part {key!r}; it has {list(spaces)}.{hint}")
     items = {keys[key]: own for key, own in choice.items()}
     return {key: (items[key], Context(space)) for key, space in spaces.items() if key in items}
-
-
-def require_accepted(key: object, space: Box, accepted: Callable[[Box], bool]) -> None:
-    """Refuse a part by name if it is its range that the encoder or temporal stage would refuse."""
-    if not within_unit(space) and not accepted(space) and accepted(FrameSpace(0, 1, space.shape)):
-        low, high = value_range(space)
-        raise ValueError(
-            f"Frames in [0, 1] are needed, but preprocess[{key!r}] gives [{low:g}, {high:g}]. End "
-            "its list with Rescale(low, high), or give preprocess=spikeenv.fit_stages(env)."
-        )
 
 
 def parts_after(steps: Sequence[Traced]) -> list[Part]:

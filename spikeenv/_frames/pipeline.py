@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space
@@ -12,21 +12,27 @@ from spikeenv._core.aliases import Array
 from spikeenv._core.blame import blame
 from spikeenv._core.nested import Part, Path, children, leaves, unstacked
 from spikeenv._core.spaces import (
+    FrameSpace,
     as_array,
     float_frames,
     is_binary,
     is_built_in,
     public_name,
     require_box,
+    value_range,
+    within_unit,
 )
 from spikeenv._frames.atari.join import JoinScreens
 from spikeenv._frames.misfits import FIX, misfit
-from spikeenv._frames.parts import Parts, chosen_parts, parts_after, require_accepted
+from spikeenv._frames.parts import Parts, chosen_parts, parts_after
 from spikeenv._frames.presets import PRESETS, Context, Recipe
 from spikeenv.preprocess import Axes, Stage
 from spikeenv.preprocess._adapters import AsFloat, CheckUnit, EachFrame, Function, bound_for_batches
 from spikeenv.preprocess._flatten import Flatten
 from spikeenv.preprocess._value_map import Traced, traced
+
+# Whether what comes next would take frames of a space, from the part that the other arguments name.
+Accepts: TypeAlias = Callable[..., bool]
 
 
 class Pipeline:
@@ -39,12 +45,9 @@ class Pipeline:
         parts: Where each part of a Dict or Tuple lies in the frame; empty if they are mixed.
     """
 
-    def __init__(
-        self, items: Sequence[Any], context: Context, accepted: Callable[[Box], bool]
-    ) -> None:
-        """`accepted` says whether what comes next would take frames of a space."""
+    def __init__(self, items: Sequence[Any], context: Context, accepted: Accepts) -> None:
         self.context = context
-        for_parts = accepted if len(items) == 1 else lambda _: True
+        for_parts = accepted if len(items) == 1 else lambda *_: True
         first = _recipe(items[0], context, for_parts) if items else Recipe(None, context.layout())
         self.source = first.source
         self.input_space = context.space_of(first.source)
@@ -138,7 +141,7 @@ class Pipeline:
             yield _label(stage), frames[0]
 
 
-def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Recipe:
+def _recipe(item: Any, context: Context, accepted: Accepts) -> Recipe:
     if isinstance(item, str):
         if item == "tuned":
             raise ValueError(
@@ -146,13 +149,8 @@ def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Rec
             )
         return PRESETS[item].recipe(context)
     if isinstance(item, Mapping):
-        pipelines = {}
-        for key, (items, part) in chosen_parts(item, context).items():
-            try:
-                pipelines[key] = Pipeline(items, part, accepted)
-            except ValueError as error:
-                raise ValueError(f"In preprocess[{key!r}]: {error}") from error
-            require_accepted(key, pipelines[key].space, accepted)
+        chosen = chosen_parts(item, context).items()
+        pipelines = {key: _of_part(key, items, part, accepted) for key, (items, part) in chosen}
         return Recipe(None, (Parts(pipelines),))
     if isinstance(item, Axes):
         if context.laid_out:
@@ -163,6 +161,22 @@ def _recipe(item: Any, context: Context, accepted: Callable[[Box], bool]) -> Rec
     # A function is how users read spaces that are not arrays, so it gets those as they come.
     layout = context.layout() if isinstance(context.space, Box) else ()
     return Recipe(None, (*layout, Function(item)))
+
+
+def _of_part(key: object, items: Sequence[Any], context: Context, accepted: Accepts) -> Pipeline:
+    """Refuses the part by name, also if it is its range that what comes next would refuse."""
+    try:
+        pipeline = Pipeline(items, context, lambda space, *path: accepted(space, key, *path))
+    except ValueError as error:
+        raise ValueError(f"In preprocess[{key!r}]: {error}") from error
+    space, unit = pipeline.space, FrameSpace(0, 1, pipeline.space.shape)
+    if not (within_unit(space) or accepted(space, key)) and accepted(unit, key):
+        low, high = value_range(space)
+        raise ValueError(
+            f"Frames in [0, 1] are needed, but preprocess[{key!r}] gives [{low:g}, {high:g}]. End "
+            "its list with Rescale(low, high), or give preprocess=spikeenv.fit_stages(env)."
+        )
+    return pipeline
 
 
 def _runs_users_code(stage: Stage) -> bool:

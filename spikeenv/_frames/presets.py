@@ -19,7 +19,7 @@ from spikeenv._core.spaces import (
 )
 from spikeenv._frames.atari.games import binary_stages
 from spikeenv._frames.atari.join import JoinScreens, join_of
-from spikeenv.preprocess import Binarize, Crop, Grayscale, Rescale, Stage, Subsample
+from spikeenv.preprocess import Axes, Binarize, Crop, Grayscale, Rescale, Stage, Subsample
 from spikeenv.preprocess._axes import ChannelsFirst
 from spikeenv.preprocess._flatten import Flatten
 from spikeenv.preprocess._value_map import ValueMap
@@ -37,7 +37,7 @@ class Context:
 
     space: Space[Any]
     game: str | None = None  # the ROM's name, if the emulator can be read
-    task: str | None = None  # the name of a classic-control task
+    task: str | None = None  # the name of a classic-control task, or "minatar"
     laid_out: bool = False  # whether earlier stages have made the input (L,) or (C, H, W)
     screen: tuple[int, int] = (0, 0)  # the emulator's height and width
 
@@ -60,7 +60,8 @@ class Context:
             return (Flatten.of(self.space, one_hot=False),)
         if isinstance(self.space, Box) and len(self.space.shape) == 1:
             return ()
-        return (ChannelsFirst(),)
+        # Its Seaquest is 10x10x10, so the shape alone leaves the axes in doubt.
+        return (Axes("HWC") if self.task == "minatar" else ChannelsFirst(),)
 
 
 @dataclass(frozen=True)

@@ -18,19 +18,9 @@ from spikeenv._frames.pipeline import Pipeline
 _VALUES_AT_ONCE = 2**22  # bounds what the stages hold between them
 
 
-def process(
-    observer: Observer,
-    observations: Any,
-    first: Any,
-    keys: Array | None = None,
-    temporal: bool = True,
-) -> Array:
-    """The encoder's frames, `(N, ...)`, for N raw observations of one env, in their order.
-
-    Without `temporal`, those that the temporal stage gets.
-    """
-    pipeline = observer.pipeline
-    shape = (observer.frame_space if temporal else pipeline.space).shape
+def process(observer: Observer, observations: Any, first: Any, keys: Array | None) -> Array:
+    """The encoder's frames, `(N, ...)`, for N raw observations of one env, in their order."""
+    pipeline, shape = observer.pipeline, observer.frame_space.shape
     batch, count = _as_batch(pipeline, observations)
     begins = np.zeros(count, bool) if first is None else np.array(on_host(first))
     if begins.shape != (count,) or not np.isin(begins, (0, 1)).all():
@@ -54,7 +44,7 @@ def process(
         envs = None if len(places) == at_once else places - start
         observer.set_keys(places if keys is None else keys[places])
         try:
-            frames[places] = observer.observe(readings, begins[places], envs)[int(temporal)]
+            frames[places] = observer.observe(readings, begins[places], envs)[1]
         except Exception as error:
             error.add_note(f"Raised by observation {start + (blamed(error) or 0)}.")
             raise

@@ -9,10 +9,11 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.nested import Part, Path, by_part, children, part_name
+from spikeenv._core.nested import Part, Path, by_part, children, part_name, share_of
 from spikeenv._core.spaces import side_by_side
 from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
+from spikeenv.preprocess._flatten import has_fixed_size
 from spikeenv.temporal._chain import BoundChain, Chain, Temporal, stages_of
 from spikeenv.temporal._stage import BatchStage, State
 
@@ -20,7 +21,7 @@ from spikeenv.temporal._stage import BatchStage, State
 def each_part_auto(space: Space[Any]) -> tuple[Any, ...]:
     """As "auto", but with each picture as `(C, H, W)`, which is what temporal stages read."""
     parts = children(space).items()
-    kept = {key: each_part_auto(p) for key, p in parts if p.shape is not None or children(p)}
+    kept = {key: each_part_auto(p) for key, p in parts if children(p) or has_fixed_size(p)}
     return (kept,) if kept else ("auto",)
 
 
@@ -32,7 +33,7 @@ class TemporalParts(BatchStage):
         parts: Where each part lies in the output.
     """
 
-    def __init__(self, choice: Mapping[Any, Any], pipeline: Pipeline, need_unit: bool) -> None:
+    def __init__(self, choice: Mapping[Any, Any], pipeline: Pipeline, need_unit: Any) -> None:
         is_by_part = len(pipeline.stages) == 1 and isinstance(pipeline.stages[0], Parts)
         branches = dict(pipeline.branches()) if is_by_part else {}
         self.given: dict[Path, Temporal] = by_part("temporal", choice, list(branches))
@@ -41,7 +42,9 @@ class TemporalParts(BatchStage):
         for path, branch in branches.items():
             listed = Chain(stages_of(self.given.get(path)))
             try:
-                self.chains[path] = chain = BoundChain(listed, branch.space, need_unit)
+                self.chains[path] = chain = BoundChain(
+                    listed, branch.space, share_of(need_unit, path)
+                )
             except ValueError as error:
                 raise ValueError(f"In the temporal stage of {part_name(path)}: {error}") from error
             start = self.parts[-1].stop if self.parts else 0

@@ -78,7 +78,9 @@ def refuse_short_window(encoder: Encoder, space: Box, gain: float = 1.0) -> None
         fault = "forgets its refractory period at the end of each window, and so fires too often"
     elif kind is encoders.RegularEncoder:
         most = own.steps * own.max_prob * gain  # spikes in a window, at an input of 1
-        if most < 1 - 1e-6 or (most < 1 + 1e-6 and is_graded):
+        if most < 1 - 1e-6:
+            fault = "begins each window from 0, and so never fires under this max_prob"
+        elif most < 1 + 1e-6 and is_graded:
             fault = "begins each window from 0, and so never fires for an input below 1"
             fix += " If the frames are only 0 and 1, end preprocess with Binarize()."
     elif own.steps == 1 and is_graded and kind in (encoders.LIFEncoder, *_COUNT_FROM_THE_START):

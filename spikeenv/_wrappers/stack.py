@@ -161,7 +161,9 @@ def made(source: str | Env, options: FrameOptions) -> Env:
 
 
 def task_of(env: object) -> str | None:
-    """The name of the classic-control task that `env` is or derives from."""
+    """The name of the classic-control task that `env` is or derives from; or "minatar"."""
+    if type(env).__module__ == "minatar.gym":
+        return "minatar"
     for kind in type(env).__mro__:
         package, _, task = kind.__module__.rpartition(".")
         if package == "gymnasium.envs.classic_control":

@@ -26,7 +26,7 @@ class Flatten(Mixing, Stage):
 
     @classmethod
     def of(cls, space: Space[Any], one_hot: bool) -> "Flatten":
-        kept = tuple((path, leaf) for path, leaf in leaves(space) if _has_fixed_size(leaf))
+        kept = tuple((path, leaf) for path, leaf in leaves(space) if has_fixed_size(leaf))
         if not kept:
             raise ValueError(
                 f"Observations from {space} have no fixed size. Give preprocess a function "
@@ -70,7 +70,8 @@ class Flatten(Mixing, Stage):
         return found
 
 
-def _has_fixed_size(space: Space[Any]) -> bool:
+def has_fixed_size(space: Space[Any]) -> bool:
+    """Whether every value of `space` flattens to a vector of one length."""
     try:
         spaces.flatten_space(space)
     except NotImplementedError:  # a custom space

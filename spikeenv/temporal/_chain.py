@@ -1,5 +1,6 @@
 """The `temporal` argument: a list of temporal stages, stateless stages and functions."""
 
+import inspect
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +11,13 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import is_list
+from spikeenv._core.blame import blame
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._core.spaces import float_frames, output_of, within_unit
 from spikeenv.preprocess import Stage
 from spikeenv.preprocess._adapters import CheckUnit, Function, bound_for_batches
 from spikeenv.preprocess._value_map import Traced, ValueMap, origins, traced
-from spikeenv.temporal._stage import BatchStage, State, TemporalStage, for_batches
+from spikeenv.temporal._stage import BatchStage, OneByOne, State, TemporalStage, for_batches
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,15 @@ class Stateless(BatchStage):
         return ()
 
     def _advance(self, frames: Array, first: Array, state: State) -> Array:
-        return np.array(self.stage.apply(frames), np.float32, order="C")
+        try:
+            return np.array(self.stage.apply(frames), np.float32, order="C")
+        except Exception as error:
+            for env in range(len(frames)):
+                try:
+                    self.stage.apply(frames[env : env + 1])
+                except Exception:
+                    raise blame(error, env) from error.__cause__
+            raise
 
     def value_map(self, space: Box) -> ValueMap | None:
         return self.stage.value_map(space)
@@ -79,7 +89,9 @@ class BoundChain(BatchStage):
 
     def _add_stateless(self, stage: Stage) -> None:
         bound, space = bound_for_batches(stage, self.spaces[-1], in_temporal=True)
-        self.steps.append(Stateless(bound))
+        # A callable object may keep frames on itself, so each env gets a copy.
+        is_object = isinstance(stage, Function) and not inspect.isfunction(stage.function)
+        self.steps.append(OneByOne(Stateless(bound)) if is_object else Stateless(bound))
         self.spaces.append(float_frames(space))
 
     @cached_property

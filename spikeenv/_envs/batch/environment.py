@@ -34,19 +34,19 @@ from spikeenv._wrappers.observe import OBSERVATION_KEYS
 class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]):  # type: ignore[misc]
     """Many envs whose observations are one tensor of spike trains, `(B, T, ...)`.
 
-    Row i after `reset(seed=s)` equals a `GymEnvironment` after `reset(seed=s + i)`, spike for
+    Env i after `reset(seed=s)` equals a `GymEnvironment` after `reset(seed=s + i)`, spike for
     spike. Rewards, flags and `info["first"]` are `(B,)` tensors; other info is NumPy, in
     Gymnasium's vector layout. It takes all of GymEnvironment's options, and:
 
     Args:
         env: An id, a function that makes an env, a list of those, or a ready `VectorEnv`.
-        num_envs: The number of rows, unless `env` tells.
+        num_envs: The number of envs, unless `env` tells.
         parallel: A number of worker processes, or True for one a core.
-        timeout: The seconds that one row may take over a call in a worker; None for no limit.
+        timeout: The seconds that one env may take over a call in a worker; None for no limit.
         start_method: "fork", "spawn" or "forkserver"; by default multiprocessing's.
         autoreset: "next_step" (the default; a ready VectorEnv keeps its own), "same_step",
-            "disabled", or "hold", under which a finished row gives zeros until it is reset.
-        on_frame: One function for all rows, or a list with a function or None for each.
+            "disabled", or "hold", under which a finished env gives zeros until it is reset.
+        on_frame: One function for all envs, or a list with a function or None for each.
 
     Attributes:
         autoreset: The name of the mode in use.
@@ -136,7 +136,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[torch.Tensor, Info]:
         """Begin new episodes, from one seed or a list of them.
 
-        With `options={"reset_mask": mask}` only those rows do, and the others repeat their spikes.
+        With `options={"reset_mask": mask}` only those envs do, and the others repeat their spikes.
         """
         self._check_open()
         if not self._started:
@@ -145,7 +145,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         mask = arguments.reset_mask(options.pop("reset_mask", None), self.num_envs)
         seeds = arguments.seeds_for(seed, self.num_envs)
         if not mask.all() and not self._started:
-            raise ResetNeeded("Call reset() with no reset_mask first: every row needs a reset.")
+            raise ResetNeeded("Call reset() with no reset_mask first: every env needs a reset.")
         self._envs.check_reset(mask, seeds)
         info = self._move(self._envs.reset, mask, seeds, options)
         if mask.all() and seeds and seeds[0] is not None:
@@ -157,7 +157,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
     def step(
         self, actions: Any
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, Info]:
-        """Play one action a row. If any is refused, no row moves."""
+        """Play one action an env. If any is refused, no env moves."""
         self._check_started()
         actions, table = self._actions.many(actions, self.num_envs), self._envs.table
         info = self._move(self._envs.step, actions, self._ended())
@@ -180,8 +180,8 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         ended: Array = self._envs.table["terminated"] | self._envs.table["truncated"]
         if self.autoreset == "disabled" and ended.any():
             raise ResetNeeded(
-                f"Rows {np.flatnonzero(ended).tolist()} have ended. Call reset(options="
-                "{'reset_mask': terminated | truncated}) first, or use autoreset='hold'."
+                f"Sub-environments {np.flatnonzero(ended).tolist()} have ended. Call reset(options"
+                "={'reset_mask': terminated | truncated}) first, or use autoreset='hold'."
             )
         return ended
 
@@ -227,7 +227,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             raise ResetNeeded("Call reset() first: the batch is new, or its last call failed.")
 
     def render(self) -> tuple[Any, ...] | None:
-        """What each row renders in its `render_mode`."""
+        """What each env renders in its `render_mode`."""
         if self.render_mode is None:
             raise ValueError("To render, make the env with render_mode='rgb_array' or 'human'.")
         self._check_open()

@@ -61,7 +61,7 @@ class EnvGroup:
             results: dict[int, Any] = getattr(self, method)(arguments)
         except Exception as error:
             if (row := self._busy.value) != IDLE:
-                blame(error, row).add_note(f"Raised by row {row} of the batch.")
+                blame(error, row).add_note(f"Raised by sub-environment {row}.")
             raise
         finally:
             self._busy.value = outer
@@ -80,7 +80,7 @@ class EnvGroup:
             self._stacks[row] = stack = first if first and not rows else plan.build(list(rows)[-8:])
             rows.setdefault(stack.observer, []).append(row)
         if len({id(stack.env.unwrapped) for stack in self._stacks.values()}) < len(plans):
-            raise ValueError("Several rows got the same env. The function must make a new one.")
+            raise ValueError("The function gave the same env twice. It must make a new one.")
         self._observers = [(observer.for_envs(own), own) for observer, own in rows.items()]
         for observer, own in self._observers:
             self._places |= {row: (observer, place) for place, row in enumerate(own)}
