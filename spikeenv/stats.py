@@ -118,13 +118,14 @@ def interval_cv(spikes: Any, layout: Layout, *, ddof: int = 1) -> Array:
 def drop_spikes(spikes: Any, layout: Layout, probability: float, *, seed: int | None = None) -> Any:
     """A copy of `spikes`, in their layout, from which each is lost with `probability`.
 
-    Every non-zero value of an analog code counts as a spike.
+    Every non-zero value of an analog code counts as a spike. A tensor keeps its gradient.
     """
     probability = real_number("probability", probability, minimum=0, maximum=1)
     kept = as_trains(spikes, layout).copy()
     places = np.flatnonzero(kept != 0)
     kept.ravel()[places[_generator(seed).random(len(places), np.float32) < probability]] = 0
-    return _like(spikes, in_layout(kept, layout))
+    noisy = _like(spikes, in_layout(kept, layout))
+    return spikes.where(spikes == noisy, 0) if getattr(spikes, "requires_grad", False) else noisy
 
 
 def jitter_spikes(
@@ -140,7 +141,7 @@ def jitter_spikes(
 
     A spike goes to the nearest step within the window. Those that land together become one; with
     `merge=False` they add up, so that none is lost, and analog values are accepted. A tensor of
-    floats keeps its dtype, and all else gives float32.
+    floats keeps its dtype, and all else gives float32. No gradient passes.
     """
     spread = real_number("sigma", sigma, minimum=0) / _step(dt)
     trains = as_fired(spikes, layout) if flag("merge", merge) else as_trains(spikes, layout)

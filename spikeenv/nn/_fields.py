@@ -66,9 +66,10 @@ class GaussianFields(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """The responses `(..., size * n)` to `x`, `(..., size)`. A value's fields lie together."""
         check_values(self, x, self.size)
-        distances = (x.to(self.means.dtype).unsqueeze(-1) - self.means).flatten(-2)
-        sharpness = (-2 * self.log_widths.flatten()).exp() * -(_TO_BASE_TWO**2)
-        return (distances.square() * sharpness).exp2()
+        wide = torch.promote_types(self.means.dtype, torch.float32)  # the squares overflow a half
+        distances = (x.to(wide).unsqueeze(-1) - self.means).flatten(-2)
+        sharpness = (-2 * self.log_widths.flatten().to(wide)).exp() * -(_TO_BASE_TWO**2)
+        return (distances.square() * sharpness).exp2().to(self.means.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.size}, n={self.n}, learnable={self.learnable}"

@@ -96,7 +96,8 @@ class RunningNorm(torch.nn.Module):
         spread = (squares / count).sqrt()
         reach = (_WILD * spread).maximum(2 * squares.sqrt())
         # The spread of what mostly rests, as a contact force does, says little of its rare peaks.
-        rests = 2 * (values == median).sum(0) >= len(values)
+        ties = (values == median).sum(0)
+        rests = (2 * ties >= len(values)) & ((ties > 1) | (values[0] == 0))
         has_spread = (count >= _ENOUGH_FOR_A_SPREAD) & (spread > 0) & ~rests
         reach = reach.where(has_spread, _WILD_IN_DOUBT * spread.clamp(min=1))
         return (distances > reach) & (count > 1)

@@ -16,7 +16,7 @@ from spikeenv._core.arguments import real_number
 from spikeenv.nn._products import Product, matrix_product, products_of, summed_product
 from spikeenv.nn._weights import Made, Weights, tensors_in
 
-_TIMES = torch.ops.aten.mul.Tensor
+_SUMS, _SCALINGS = ("sum", "mean"), ("mul", "div", "neg", "_to_copy")
 # Beside the pointwise ones, the operators that may take a weight and an input, and sum no products.
 _HARMLESS = re.compile(
     r"aten\.(.*(norm|index|scatter|gather|copy|fill|loss|foreach|fused_(adam|sgd)|fake_quant|prelu"
@@ -119,6 +119,7 @@ class _Counter(TorchDispatchMode):
         self.total, self.paused, self._weights = Operations(), False, weights
         self.total.layers = {name: Operations() for name in weights.layers}
         self._factors: Any = WeakIdKeyDictionary()  # of elementwise products, until they are summed
+        self._picked: Any = WeakIdKeyDictionary()  # rows of a weight, and its layer
         self._tracker = ModuleTracker()
 
     @classmethod
@@ -137,13 +138,21 @@ class _Counter(TorchDispatchMode):
         weights, given = self._weights, tensors_in(*args, *kwargs.values())
         if torch.ScriptObject in map(type, args) and func.namespace != "profiler":
             raise _cannot_count(func, "")  # a quantized layer packs its weights so
-        if given and not weights.knows_any(given) and name not in ("sum", "mean"):
+        if given and not weights.knows_any(given) and name not in (*_SUMS, *_SCALINGS):
             return result
         products = products_of(name, args, result)
-        if name in ("sum", "mean") and args[0] in self._factors:
+        own = [weights.is_own(x) for x in given[:2]]
+        if name in _SUMS and args[0] in self._factors:
             products = summed_product(*self._factors[args[0]], *args[:2])
-        elif func is _TIMES and sorted(map(weights.is_own, given)) == [False, True]:
-            self._factors[result] = sorted(given, key=weights.is_own)
+        elif name in _SUMS and args[0] in self._picked:  # how many pairs they stand for is unknown
+            raise _cannot_count("a sum of indexed rows", self._picked[args[0]])
+        elif name in ("mul", "where") and sorted(own) == [False, True]:
+            self._factors[result] = sorted(given[:2], key=weights.is_own)
+        elif name in _SCALINGS and len(given) == 1 and given[0] in self._factors:
+            self._factors[result] = self._factors[given[0]]
+        elif name in ("index", "index_select", "embedding") and weights.is_matrix(given[0]):
+            if not own[1]:
+                self._picked[result] = weights[given[0]].layer
         elif not products:
             # Attention's mask follows its query, key and value.
             self._refuse_hidden_products(func, given[:3] if "scaled_dot" in name else given)

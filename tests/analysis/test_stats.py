@@ -166,3 +166,11 @@ def test_jittered_spikes_merge_or_add_up_within_the_window():
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_gradient_passes_all_but_the_dropped_spikes():
+    spikes = torch.ones(2, 10, 5, requires_grad=True)
+    kept = stats.drop_spikes(spikes, "TB", 0.5, seed=0)
+    kept.sum().backward()
+    assert kept.equal(stats.drop_spikes(spikes.detach(), "TB", 0.5, seed=0))
+    assert spikes.grad.equal(kept) and 30 < kept.sum() < 70

@@ -279,3 +279,10 @@ def test_on_a_device_the_input_is_clipped(as_on_a_device):
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("high", [0.01, 2000])
+def test_fields_of_any_width_hold_in_half_precision(high):
+    fields, x = GaussianFields(1, 10, 0, high), torch.linspace(0, high, 19)[:, None]
+    exact = fields(x).half()
+    torch.testing.assert_close(fields.half()(x.half()), exact, atol=0.01, rtol=0)

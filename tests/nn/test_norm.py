@@ -52,10 +52,11 @@ def test_one_wild_value_is_left_out_wherever_it_comes(batch):
     np.testing.assert_allclose(norm.var, np.nanvar(clean, 0), rtol=0.1)
 
 
-def test_wild_is_measured_in_the_values_own_spread():
-    data = 5 + 1e-3 * torch.randn(2000, 1)
-    data[[700, 900]] = 0
-    assert fed(data, 1000).var.item() == pytest.approx(1e-6, rel=0.1)
+@pytest.mark.parametrize("batch", [1, 1000])
+def test_wild_is_measured_in_the_values_own_spread(batch):
+    data = 5 + 1e-3 * torch.randn(300, 1, generator=torch.Generator().manual_seed(0))
+    data[[70, 90], 0] = torch.tensor([0.0, 10])
+    assert fed(data, batch).var.item() == pytest.approx(1e-6, rel=0.2)
 
 
 @pytest.mark.parametrize("batch", [1, 50])

@@ -98,6 +98,8 @@ WAYS = {
     "by vectors": lambda m, x: [row @ column for row in x for column in m.w.T],
     "by rows": lambda m, x: [m.w.T @ row for row in x],
     "broadcast": lambda m, x: (x[:, :, None] * m.w).sum(1),
+    "scaled": lambda m, x: (x[:, :, None] * m.w / 2).sum(1),
+    "where": lambda m, x: torch.where(x[:, :, None] != 0, m.w, 0).sum(1),
     "convolution": lambda m, x: F.conv1d(x[:, :, None], m.w.T[:, :, None]),
     "buffer": lambda m, x: x @ m.fixed,
     "in a list": lambda m, x: x @ m.listed[0],
@@ -181,6 +183,8 @@ def test_learning_and_other_networks_are_not_counted():
     [
         (lambda m, x: F.bilinear(x, x[:, :3], m.w[None]), "_trilinear"),
         (lambda m, x: torch.cdist(x, m.w.T, p=1), "cdist"),
+        (lambda m, x: m.w[x[0] > 0].sum(0), "indexed rows"),
+        (lambda m, x: F.embedding(x.long(), m.w).sum(1), "indexed rows"),
     ],
 )
 def test_what_cannot_be_counted_is_named(way, name):
