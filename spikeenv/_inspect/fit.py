@@ -31,6 +31,7 @@ from spikeenv.preprocess._axes import ChannelsFirst, likeliest_order
 
 _TAIL = 0.001  # the share of values beyond each end of a range, before the margin
 _MARGIN = 0.25  # of that range, at each end
+_FAINT = 8  # a channel's span goes so often into the picture's, as colour's does into depth's
 _MOST_SYMBOLS = 32
 _FEWEST_UNITS = 16
 _MOST_ONE_HOT = 2**16
@@ -172,12 +173,24 @@ def _stages_for(space: Space[Any], sample: Array, fields: int) -> list[Stage]:
         ends = (np.ceil(least), np.floor(most)) if fits else (-np.inf, np.inf)
         return [*axes, _one_hot(int(lowest), int(highest), *ends)]
     if is_picture:
+        if axes and box.dtype != np.uint8 and (own := _by_channel(layout.bind(box).apply(sample))):
+            return [*axes, own]
         fills_declared = fits and 2 * (highest - lowest) >= most - least
         if kind == box.dtype.kind and (fills_declared or (is_screen and lowest == highest)):
             return [*axes, Rescale()]
         return [*axes, Rescale(*rounded(lowest, highest))]
     low, high = _ranges(layout.bind(box).apply(sample), *map(layout.apply, declared))
     return [*axes, Rescale(low, high), Population(fields)]
+
+
+def _by_channel(pictures: Array) -> Rescale | None:
+    """A range for each channel of `(N, C, H, W)`, if some would be lost in a shared one."""
+    channels = (without_outliers(channel, pooled=True) for channel in pictures.swapaxes(0, 1))
+    ends = np.array([(channel.min(), channel.max()) for channel in channels])
+    spans = np.ptp(ends, axis=1)
+    if not (_FAINT * spans[spans > 0] < np.ptp(ends)).any():
+        return None
+    return Rescale(*zip(*(rounded(*pair) for pair in ends), strict=True))
 
 
 def _one_hot(lowest: int, highest: int, declared_low: float, declared_high: float) -> OneHot:

@@ -408,3 +408,9 @@ def test_a_default_env_that_would_refuse_to_go_on_can_be_diagnosed_and_fitted():
     with pytest.warns(SpikeWarning, match="none of its neurons has fired"):
         assert [finding.kind for finding in diagnose(faint(), steps=150)] == ["silent"]
     assert fit_stages(faint(), steps=150) == [OneHot(16, clip=True)]
+
+
+def test_a_pictures_channels_in_other_units_get_their_own_ranges():
+    colour_and_depth = np.random.default_rng(0).random((20, 16, 16, 2)) * [1, 1000]
+    env = Scripted(spaces.Box(0, np.inf, (16, 16, 2), np.float64), colour_and_depth)
+    assert fit_stages(env, steps=20) == [Axes("HWC"), Rescale((0, 0), (1, 1000))]
