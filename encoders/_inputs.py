@@ -40,8 +40,6 @@ def as_frames(frames: Any, dtype: torch.dtype = torch.float32) -> ArrayOrTensor:
     if type(frames) is ndarray and frames.dtype is STORAGE[dtype][0] and frames.flags.c_contiguous:
         return frames
     if isinstance(frames, torch.Tensor):
-        if frames.dtype is dtype and frames.is_cpu and not frames.requires_grad:
-            return np.asarray(frames.numpy(), order="C")
         if frames.is_complex():
             raise TypeError(f"The input must hold real numbers, got {frames.dtype}.")
         if not frames.is_cpu:
@@ -58,11 +56,10 @@ def as_frames(frames: Any, dtype: torch.dtype = torch.float32) -> ArrayOrTensor:
 
 def as_keys(keys: Any) -> Keys:
     """`keys` as a contiguous `(B,)` int64 array on the host."""
-    if type(keys) is ndarray and keys.dtype is _INT64 and keys.ndim == 1:
-        if (keys.item() if len(keys) == 1 else keys.min(initial=0)) >= 0:
-            return keys.ravel()
-    elif type(keys) is list and len(keys) == 1 and type(keys[0]) is int and not keys[0] >> 63:
-        return np.array(keys, _INT64)
+    is_int64 = type(keys) is ndarray and keys.dtype is _INT64 and keys.ndim == 1
+    if is_int64 and (keys.item() if len(keys) == 1 else keys.min(initial=0)) >= 0:
+        flat: Keys = keys.ravel()
+        return flat
     listed = keys.tolist() if isinstance(keys, ndarray | torch.Tensor) else keys
     if not isinstance(listed, list | tuple | range):
         raise TypeError(f"keys must be a list of integers, one for each frame, got {keys!r}.")
