@@ -1,12 +1,13 @@
 """Connects to a Ray cluster, or starts a Ray that stays on this machine."""
 
 import contextlib
+import itertools
 import logging
 import os
 import re
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -117,3 +118,21 @@ def _unfit_ray(fault: str) -> ImportError:
         "Upgrade spikeenv, or run: pip install 'ray==2.61.*'. Or call ray.init yourself, and give "
         "the address 'auto'."
     )
+
+
+def as_finished(start: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each item and the reference that `start(item)` gave, as Ray finishes that task.
+
+    Only two a CPU are handed out at a time, so little is done in vain after an error or Ctrl-C.
+    None is cancelled: if `ray.cancel` meets a task that is just ending, Ray aborts this process.
+    """
+    ray, waiting = optional("ray"), iter(items)
+    running: dict[Any, Any] = {}
+    while True:
+        cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))  # a cluster may grow
+        for item in itertools.islice(waiting, max(0, 2 * cpus - len(running))):
+            running[start(item)] = item
+        if not running:
+            return
+        (ready,), _ = ray.wait(list(running))
+        yield running.pop(ready), ready

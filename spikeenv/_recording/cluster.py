@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from spikeenv._core.describe import differences
 from spikeenv._core.extras import optional
 from spikeenv._core.progress import progress_bar
-from spikeenv._core.ray_connection import connect_ray
+from spikeenv._core.ray_connection import as_finished, connect_ray
 from spikeenv._recording import files
 from spikeenv._recording.dataset import open_shards
 from spikeenv._recording.header import Header
@@ -82,24 +83,12 @@ def _missing(seeds: range, done: set[int], shard_size: int) -> Iterator[range]:
 
 
 def _played(job: Job, player: Player, shards: Iterable[range]) -> Iterator[tuple[range, bytes]]:
-    """Each shard's seeds and rows, as Ray finishes them.
-
-    Only two shards a CPU are handed out at a time, so little is played in vain after an error.
-    They are never cancelled: if `ray.cancel` meets a task that is just ending, Ray aborts this
-    process.
-    """
-    ray, waiting = optional("ray"), iter(shards)
-    task, shared = ray.remote(_play_shard), ray.put(job)
-    pending: dict[Any, range] = {}
+    """Each shard's seeds and rows, as Ray finishes them."""
+    ray = optional("ray")
+    play = partial(ray.remote(_play_shard).remote, ray.put(job), player.description)
     try:
-        while True:
-            cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))  # a cluster may grow
-            for seeds in itertools.islice(waiting, max(0, 2 * cpus - len(pending))):
-                pending[task.remote(shared, seeds, player.description)] = seeds
-            if not pending:
-                return
-            (ready,), _ = ray.wait(list(pending))
-            yield pending.pop(ready), ray.get(ready)
+        for seeds, rows in as_finished(play, shards):
+            yield seeds, ray.get(rows)
     except ray.exceptions.RayTaskError:
         raise  # the policy's or the env's own error, with the worker's traceback
     except ray.exceptions.RayError as error:
@@ -108,7 +97,7 @@ def _played(job: Job, player: Player, shards: Iterable[range]) -> Iterator[tuple
         ) from error
 
 
-def _play_shard(job: Job, seeds: range, description: dict[str, Any]) -> bytes:
+def _play_shard(job: Job, description: dict[str, Any], seeds: range) -> bytes:
     with job.player() as player:
         for difference in differences(description, player.description):
             raise ValueError(f"A Ray worker makes another env: {difference}. Bring it up to date.")

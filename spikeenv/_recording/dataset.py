@@ -102,11 +102,12 @@ class Recording(Dataset[dict[str, torch.Tensor]]):
                 "steps. Use a shorter window."
             )
         self._first_item = _starts(((lengths - (self._window or 1)) // self._stride + 1).clip(0))
-        if codec.encoder.analog and not self.codec.encoder.analog:
+        is_another = description["spikes"]["built_in"] and codec.encoder != self.codec.encoder
+        if is_another and not self.codec.encoder.analog:
             self._refuse_silence()
 
     def _refuse_silence(self) -> None:
-        """Frames recorded for an analog encoder need not be scaled for one that spikes."""
+        """Frames recorded for one encoder need not be scaled for another."""
         first = self.read(0, 100)
         frames, pairs = first["frames"], zip(first["frames"], first["keys"], strict=True)
         changes = (frames != frames[:1]).any()

@@ -1,6 +1,7 @@
 """Plays games and yields their rows. A game follows from its seed and the policy alone."""
 
 import contextlib
+import math
 import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from spikeenv._envs.policies import chooser
 from spikeenv._envs.rollout import SpikingEnv, frames_of
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._recording.description import description_of, row_type
+from spikeenv._spikes.codec import SpikeCodec
 
 # An env looks for faults in the spikes of its first observations. Random play needs no others.
 _ENCODED = 101
@@ -82,6 +84,8 @@ class Player:
         )
         self.encoder = env.encoder
         self.row = row_type(self.description)
+        if not self.description["spikes"]["built_in"]:
+            _require_replay(env.codec)
 
     def game(self, seed: int) -> Generator[Array, None, None]:
         """The rows of one game: one episode, or one a life under `life_loss="continue"`.
@@ -125,6 +129,20 @@ class Player:
         if self._policy is None:
             return self._env.action_space.sample()
         return self._actions.one(self._policy(spikes, info))
+
+
+def _require_replay(codec: SpikeCodec) -> None:
+    """A file holds frames and keys, so the spikes must follow from those."""
+    shape = codec.frame_space.shape
+    keys = range(-(-64 // math.prod(shape)))  # enough for two random trains to differ
+    frames = np.full((len(keys), *shape), 0.5, np.float32)
+    first, second = (codec.encoder.encode(frames, keys).nan_to_num() for _ in range(2))
+    if not first.equal(second):
+        raise ValueError(
+            "The encoder gives other spikes each time for one frame and key, so a recording could "
+            "not give them back. Let it keep no state or generator of its own: a function may "
+            "draw from the global generators of torch and NumPy, and an Encoder from uniform."
+        )
 
 
 def _with_checksum(row: Array) -> Array:

@@ -24,6 +24,7 @@ from spikeenv import compare_agents
 from spikeenv import encoders as e
 from spikeenv._cli import main
 from spikeenv._compare.agents.evaluation import Evaluation
+from spikeenv._compare.agents.folders import Training, folders_for
 from spikeenv.training import train
 
 REGULAR, LATENCY = e.RegularEncoder(4), e.LatencyEncoder(4)
@@ -420,3 +421,21 @@ def test_a_network_with_its_own_spikes_gets_frames_and_the_noise(tmp_path):
     regular, null = quick(tmp_path, [REGULAR, None], train=learner, seeds=1, drop=1)
     assert regular["score"] == 10 > 7 > regular["score_dropped"]
     assert regular["input_spikes"] == 4 * null["input_spikes"]
+
+
+def test_a_model_in_a_file_of_the_users_is_trained_anew(tmp_path):
+    model = Path(gymnasium.__file__).parent / "envs/mujoco/assets/inverted_pendulum.xml"
+    own = {"xml_file": str(shutil.copy(model, tmp_path))}
+    training = Training("env", "InvertedPendulum-v5", "code", REGULAR, 1, None, {"env_kwargs": own})
+    first, second = (folders_for(tmp_path, {0: training}, False, False) for _ in range(2))
+    assert first != second == folders_for(tmp_path, {0: training}, True, False)
+
+
+def test_one_time_step_has_no_jittered_score(tmp_path):
+    (row,) = quick(tmp_path, e.BernoulliEncoder(1), seeds=1, games=1)
+    assert row["score"] == 10 and math.isnan(row["score_jittered"])
+
+
+def test_scores_are_in_the_tasks_own_rewards_under_normalize_reward(tmp_path):
+    (row,) = quick(tmp_path, REGULAR, envs=lambda: gymnasium.wrappers.NormalizeReward(Copy()))
+    assert row["score"] == 10

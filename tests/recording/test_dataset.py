@@ -48,10 +48,11 @@ def test_another_encoder_gives_what_an_env_with_it_would(path):
     assert torch.equal(spikes, env.reset(seed=0)[0][0])
 
 
-def test_frames_that_are_too_faint_for_another_encoder_are_refused(tmp_path):
-    env = Sampled(spaces.Box(0, 1, (4,)))
+@pytest.mark.parametrize("first", [None, encoders.RegularEncoder(400)])
+def test_frames_that_are_too_faint_for_another_encoder_are_refused(tmp_path, first):
+    env, path = Sampled(spaces.Box(0, 1, (4,))), tmp_path / "a.h5"
     dim = [spikeenv.preprocess.Rescale(0, 50)]
-    path = spikeenv.record(env, tmp_path / "a.h5", episodes=1, max_steps=9, preprocess=dim).path
+    spikeenv.record(env, path, first, episodes=1, max_steps=9, preprocess=dim)
     with pytest.raises(ValueError, match="too faint for RegularEncoder"):
         Recording(path, encoders.RegularEncoder(8))
     assert Recording(path, encoders.RegularEncoder(500))[0]["spikes"].any()

@@ -465,3 +465,10 @@ def test_a_subclass_whose_step_would_be_passed_by_is_refused(tmp_path):
 
     with pytest.raises(TypeError, match="pass by the step or reset of Remapped"):
         spikeenv.record(Remapped("CartPole-v1"), tmp_path / "r.h5")
+
+
+def test_an_encoder_with_a_generator_of_its_own_is_refused(path):
+    own = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="other spikes each time"):
+        spikeenv.record("CartPole-v1", path, lambda x: own.random((1, 4)) < x.numpy())
+    assert not path.exists()

@@ -8,6 +8,7 @@ import numpy as np
 
 from spikeenv._core.aliases import Array
 from spikeenv._envs.batch.environment import BatchedEnvironment
+from spikeenv._wrappers.scoring import with_true_rewards
 from spikeenv.training._evaluate import assess, encoders_in, scores_under_noise
 from spikeenv.training._task import ENV_OPTIONS
 
@@ -36,12 +37,12 @@ class Evaluation:
         given = {name: value for name, value in options.items() if name in _ENV_OPTIONS}
         env_options: dict[str, Any] = {"encoder": None if encoders_in(network) else encoder}
         env_options |= getattr(agent, "env_options", given)
-        with BatchedEnvironment(env, self.games, **env_options) as envs:
+        with BatchedEnvironment(with_true_rewards(env), self.games, **env_options) as envs:
             found = assess(envs, policy, network)
             dropped, *_ = scores_under_noise(envs, policy, network, drop=self.drop)
-            jittered, *_ = scores_under_noise(envs, policy, network, jitter=self.jitter)
-            if env_options.get("carry") and envs.encoder.steps == 1:  # no spike had room to move
-                jittered *= np.nan
+            jittered = np.array(np.nan)  # unless a spike has room to move
+            if any(source.encoder.steps > 1 for source in encoders_in(network) or [envs]):
+                jittered, *_ = scores_under_noise(envs, policy, network, jitter=self.jitter)
         curve = learning_curve(getattr(agent, "games", ()), steps)
         averaged = {
             "score": found["scores"],

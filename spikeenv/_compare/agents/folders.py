@@ -37,8 +37,9 @@ _OLD_DEFAULT = (
     "preprocess='auto', or --preprocess auto."
 )
 _OWN_CODE = (
-    "Your own code may have changed since the kept runs, so it is trained anew in {}. To use those "
-    "runs instead, stop, delete what is new, and give assume_unchanged=True or --assume-unchanged."
+    "Your own code or files may have changed since the kept runs, so it is trained anew in {}. To "
+    "use those runs, stop, delete what is new, and give assume_unchanged=True or "
+    "--assume-unchanged."
 )
 
 
@@ -156,14 +157,19 @@ def _is_data(thing: Any) -> bool:
     if isinstance(thing, EnvSpec):
         maker: Any = thing.entry_point
         module = inspect.getmodule(load_env_creator(maker) if isinstance(maker, str) else maker)
-        places = Path(getattr(module, "__file__", None) or "").parts
-        is_installed = "site-packages" in places or "dist-packages" in places
+        is_installed = _is_installed(getattr(module, "__file__", None) or "")
         return is_installed and not thing.additional_wrappers and _is_data(thing.kwargs)
+    if isinstance(thing, str):  # a file that it names, such as a MuJoCo model, may be edited
+        return _is_installed(thing) or not os.path.isfile(os.path.expanduser(thing))  # noqa: PTH111, PTH113
     if is_built_in(thing) and is_dataclass(thing):
         return _is_data([getattr(thing, field.name) for field in fields(thing) if field.init])
     if type(thing) in (dict, list, tuple):
         return all(map(_is_data, thing.values() if isinstance(thing, dict) else thing))
-    return thing is None or isinstance(thing, int | float | str | np.ndarray | np.generic)
+    return thing is None or isinstance(thing, int | float | np.ndarray | np.generic)
+
+
+def _is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
 def _identity(thing: Any, depth: int = _DEEPEST, in_callable: bool = False) -> Any:

@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import contextlib
-import itertools
 import multiprocessing
 import os
 import pickle
@@ -21,7 +20,7 @@ import loky
 from spikeenv._compare.agents.job import Job
 from spikeenv._core.arguments import whole_number
 from spikeenv._core.extras import optional
-from spikeenv._core.ray_connection import check_address, connect_ray
+from spikeenv._core.ray_connection import as_finished, check_address, connect_ray
 
 # For jobs by their folders, each folder with its figures or error, as they finish.
 Outcomes: TypeAlias = Generator[tuple[Path, dict[str, Any] | BaseException], None, None]
@@ -103,25 +102,17 @@ def _register(specs: list[bytes]) -> None:
 
 def _on_ray(address: str, jobs: dict[Path, Job]) -> Outcomes:
     """A run's files travel with its task, so the cluster needs no shared disk."""
-    ray, waiting, specs = optional("ray"), iter(jobs), _pickled_specs()
-    running: dict[Any, Path] = {}
+    ray, specs = optional("ray"), _pickled_specs()
     with connect_ray(address):
-        task = ray.remote(max_retries=1)(_run_elsewhere)
-        while True:
-            # Few are handed out ahead, since a Ray that stays open would run them after Ctrl-C.
-            cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
-            for folder in itertools.islice(waiting, max(0, 2 * cpus - len(running))):
-                running[task.remote(jobs[folder], _read(folder), specs)] = folder
-            if not running:
-                return
-            (ready,), _ = ray.wait(list(running))
+        run = ray.remote(max_retries=1)(_run_elsewhere).remote
+        for folder, ready in as_finished(lambda own: run(jobs[own], _read(own), specs), jobs):
             try:
                 outcome, files = ray.get(ready)
             except ray.exceptions.RayError as error:
                 outcome, files = getattr(error, "cause", error), {}
                 if outcome is not error:
                     outcome.add_note(error.traceback_str)
-            _write(folder := running.pop(ready), files)
+            _write(folder, files)
             yield folder, outcome
 
 
