@@ -51,7 +51,9 @@ def _lif_kernels():
         layers(spikes).mean(0).square().sum().backward()
 
     def in_torch(x):
-        return _in_torch(second.synapses(_in_torch(first.synapses(x))))
+        for layer in (first, second):
+            x, _ = _in_torch(layer.synapses(x), torch.tensor(0.5), torch.zeros(BATCH, 2, 128))
+        return x
 
     in_kernels = torch.nn.Sequential(first, second)
     seconds = interleaved({"kernels": lambda: run(in_kernels), "torch": lambda: run(in_torch)})

@@ -1,8 +1,11 @@
 """What the commands that play and encode share."""
 
 import argparse
+import importlib
 import io
 import re
+import runpy
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -83,6 +86,23 @@ def add_noise_options(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default %(default)s)"
     add("--drop", type=float, default=0.2, metavar="P", help="chance to lose a spike" + default)
     add("--jitter", type=float, default=2.0, metavar="MS", help="sd of spike times" + default)
+
+
+def named_code(option: str, name: str) -> Any:
+    """The function or class that FILE.py:NAME or MODULE:NAME stands for."""
+    source, _, attribute = name.rpartition(":")
+    if not source:
+        raise ValueError(f"{option} names your code as FILE.py:NAME or MODULE:NAME, got {name!r}.")
+    if source.endswith(".py"):
+        script = typed_path(source)
+        sys.path.insert(0, str(script.absolute().parent))  # as for a script: its neighbours
+        names = runpy.run_path(str(script))
+    else:
+        sys.path.insert(0, str(Path.cwd()))  # as `python -m` does
+        names = vars(importlib.import_module(source))
+    if not callable(names.get(attribute)):
+        raise ValueError(f"{option}: {source} has no function named {attribute!r}.")
+    return names[attribute]
 
 
 def number(text: str) -> float:

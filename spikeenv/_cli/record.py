@@ -1,16 +1,10 @@
 """`spikeenv record`: write games to a file, or on Ray to a folder of shards."""
 
 import argparse
-import importlib
-import runpy
-import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
-from spikeenv._cli._options import add_env_options, env_arguments, typed_path
+from spikeenv._cli._options import add_env_options, env_arguments, named_code, typed_path
 from spikeenv._recording.record import DEFAULT_EPISODES, games_to_hold, record
 
 
@@ -38,7 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    policy = _policy(arguments.policy)  # first, since its module may register the env
+    # First, since its module may register the env.
+    policy = (
+        None if arguments.policy in (None, "random") else named_code("--policy", arguments.policy)
+    )
     encoder, options = env_arguments(arguments)
     output, on_ray = typed_path(arguments.output), arguments.ray is not None
     episodes = games_to_hold(
@@ -71,23 +68,3 @@ def run(arguments: argparse.Namespace) -> None:
         )
     games = len(set(recording.episode_seeds))
     print(f"{output} holds {games:,} games, {recording.steps:,} steps")
-
-
-def _policy(name: str | None) -> Callable[..., Any] | None:
-    """The function that FILE.py:NAME or MODULE:NAME stands for."""
-    if name is None or name == "random":
-        return None
-    source, _, attribute = name.rpartition(":")
-    if not source:
-        raise ValueError(f"--policy must be FILE.py:NAME, MODULE:NAME or random, got {name!r}.")
-    if source.endswith(".py"):
-        script = typed_path(source)
-        sys.path.insert(0, str(script.absolute().parent))  # as for a script: its neighbours
-        names = runpy.run_path(str(script))
-    else:
-        sys.path.insert(0, str(Path.cwd()))  # as `python -m` does
-        names = vars(importlib.import_module(source))
-    if not callable(names.get(attribute)):
-        raise ValueError(f"--policy: {source} has no function named {attribute!r}.")
-    policy: Callable[..., Any] = names[attribute]
-    return policy

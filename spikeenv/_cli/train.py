@@ -1,4 +1,4 @@
-"""`spikeenv train`: train the reference spiking agent, and say how it does."""
+"""`spikeenv train`: train a spiking agent, and say how it does."""
 
 import argparse
 import os
@@ -10,12 +10,14 @@ from spikeenv._cli._options import (
     agent_encoder,
     count,
     history_options,
+    named_code,
     named_preprocess,
     typed_path,
 )
 from spikeenv._core.arguments import whole_number
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
 from spikeenv.training import train
+from spikeenv.training._settings import CHOICES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +47,12 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
     add_carry_option(parser)
+    add("--network", metavar="NAME", help="dense, or your own as MODULE:NAME or FILE.py:NAME")
+    add("--hidden", nargs="+", type=int, metavar="N", help="the built-in dense layers' sizes")
+    add("--memory", action="store_true", help="its neurons live on between decisions")
+    add("--learning-rate", type=float, metavar="RATE", help="Adam's (default: by the actions)")
+    add("--spike-penalty", type=float, metavar="WEIGHT", help="on the mean rate (default 0)")
+    add("--device", metavar="NAME", help="where the network is (default cpu)")
     add("--games", type=int, default=20, metavar="N", help="games to evaluate on" + default)
 
 
@@ -53,7 +61,12 @@ def agent_options(arguments: argparse.Namespace, env_id: str, encoders: Any) -> 
     options = history_options(arguments.history, arguments.delta)
     if arguments.preprocess is not None:
         options["preprocess"] = named_preprocess(arguments.preprocess, env_id, encoders, options)
-    options |= {"carry": True} if arguments.carry else {}
+    flags = {name: getattr(arguments, name) for name in ("carry", "device", *CHOICES)}
+    options |= {
+        name: value for name, value in flags.items() if value is not None and value is not False
+    }
+    if re.search("[:.]", arguments.network or ""):
+        options["network"] = named_code("--network", arguments.network)
     return options | {"games": whole_number("--games", arguments.games, 1)}
 
 

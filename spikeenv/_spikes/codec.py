@@ -66,7 +66,7 @@ class SpikeCodec:
             add_channel_dim=flag("add_channel_dim", self.add_channel_dim),
             time_first=flag("time_first", self.time_first),
             dtype=_checked_dtype(self.dtype),
-            device=_checked_device(self.device),
+            device=checked_device(self.device),
             encoder=as_encoder(self.encoder, self.frame_space.shape),
         )
         if self._carried not in (None, coding_config(self)):
@@ -234,7 +234,8 @@ def _checked_dtype(dtype: Any) -> torch.dtype:
     return by_name[name]
 
 
-def _checked_device(device: Any) -> torch.device:
+def checked_device(device: Any) -> torch.device:
+    """`device`, if tensors can be made on it."""
     try:
         return torch.empty(0, device=torch.device(device)).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

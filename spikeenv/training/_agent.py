@@ -1,7 +1,6 @@
 """A trained agent: an env that gives its input spikes, and a network that acts on them."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from spikeenv._core.aliases import Array, Info
 from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv._core.threads import one_torch_thread
 from spikeenv.training._evaluate import scores_under_noise
-from spikeenv.training._network import Actor
+from spikeenv.training._network import Actor, Player
 from spikeenv.training._task import Task
 
 
@@ -20,6 +19,7 @@ class Agent:
 
     Attributes:
         network: The torch module, from spikes `(T, B, ...)` to logits or means `(B, outputs)`.
+            One with memory also takes and returns its state.
         env_options: Those with which an env gives its input spikes. They hold the encoder, and
             the statistics and fields that were learned.
         scores: Those of its evaluation, `(games,)`, with its best action at each step.
@@ -33,6 +33,7 @@ class Agent:
 
     _task: Task = field(repr=False)
     _actor: Actor = field(repr=False)
+    _player: Player = field(repr=False)
     network: torch.nn.Module = field(repr=False)
     env_options: dict[str, Any] = field(repr=False)
     games: list[tuple[int, float]] = field(repr=False)
@@ -43,8 +44,11 @@ class Agent:
     cpu_seconds: float
 
     def policy(self, spikes: Any, info: Info) -> Any:
-        """The best action on one env's `spikes`, or a batch's, made with `**env_options`."""
-        return self._actor.act(spikes, info)
+        """The best action on one env's `spikes`, or a batch's, made with `**env_options`.
+
+        With memory, call it once for each observation, in order. It forgets at `info["first"]`.
+        """
+        return self._player(spikes, info)
 
     def evaluate(
         self,
@@ -63,7 +67,7 @@ class Agent:
         games, seed = whole_number("games", games, 1), whole_number("seed", seed)
         drop = real_number("drop", drop, minimum=0, maximum=1)
         jitter = real_number("jitter", jitter, minimum=0)
-        policy = partial(self._actor.act, sample=flag("sample", sample))
+        policy = Player(self._actor, flag("sample", sample))
         envs = self._task.batch(games, autoreset="hold", **self.env_options)
         with envs, one_torch_thread():
             return scores_under_noise(envs, policy, self.network, seed, drop, jitter)[0]

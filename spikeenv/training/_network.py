@@ -14,9 +14,11 @@ from spikeenv._core.aliases import Array, Info
 from spikeenv.nn import GaussianFields, RunningNorm
 from spikeenv.nn._operations import counted_as
 from spikeenv.preprocess._learned_fields import LearnedFields
+from spikeenv.training._contract import check, has_state, zeroed
 from spikeenv.training._heads import Head
 from spikeenv.training._input_spikes import InputSpikes
 from spikeenv.training._neurons import SpikingLayer
+from spikeenv.training._settings import Settings
 
 _FIELDS, _CRITIC_WIDTH = 10, 128
 
@@ -92,49 +94,73 @@ class Readout(nn.Linear):
 class DenseNetwork(nn.Module):
     """Spikes `(T, B, ...)` through LIF `layers` of these sizes to a `readout`, `(B, outputs)`."""
 
+    memory = False
+
     def __init__(self, shape: Sequence[int], outputs: int, sizes: Sequence[int]) -> None:
         super().__init__()
         pairs = itertools.pairwise([math.prod(shape), *sizes])
-        self.layers = nn.Sequential(*itertools.starmap(SpikingLayer, pairs))
+        self.layers = nn.Sequential(*(SpikingLayer(*pair, self.memory) for pair in pairs))
         self.readout = Readout(sizes[-1], outputs)
         with torch.no_grad():  # so that play begins at random
             self.readout.weight *= 0.1
             self.readout.bias.zero_()
 
-    def forward(self, spikes: Tensor) -> Tensor:
-        outputs: Tensor = self.readout(self.layers(spikes.flatten(2)))
-        return outputs
+    def forward(self, spikes: Tensor) -> Any:
+        return self.readout(self.layers(spikes.flatten(2)))
+
+
+class NetworkWithMemory(DenseNetwork):
+    """The same, which also takes and returns a list of its layers' states."""
+
+    memory = True
+
+    def forward(self, spikes: Tensor, state: Sequence[Any] | None = None) -> Any:
+        spikes, state = spikes.flatten(2), list(state or [None] * len(self.layers))
+        for place, layer in enumerate(self.layers):
+            spikes, state[place] = layer(spikes, state[place])
+        return self.readout(spikes), state
+
+
+def network_for(
+    spikes: tuple[int, ...], outputs: int, settings: Settings, device: torch.device
+) -> nn.Module:
+    """The built-in network or the user's, for one env's spikes of this shape, `(T, ...)`."""
+    if not callable(settings.network):
+        kind = NetworkWithMemory if settings.memory else DenseNetwork
+        return kind(spikes[1:], outputs, settings.hidden).to(device)
+    if not isinstance(network := settings.network(spikes[1:], outputs), nn.Module):
+        raise TypeError(f"network(shape, outputs) must make a torch.nn.Module, got {network!r}.")
+    check(network.to(device).train(), spikes, outputs, device)
+    return network
 
 
 class Actor(nn.Module):
     """All that is trained to act: `inputs`, their `spikes`, the `network`, and its `head`."""
 
-    def __init__(
-        self, inputs: Inputs, spikes: InputSpikes, sizes: Sequence[int], head: Head
-    ) -> None:
+    def __init__(self, inputs: Inputs, spikes: InputSpikes, network: nn.Module, head: Head) -> None:
         super().__init__()
-        self.inputs, self.spikes = inputs, spikes
-        self.network, self.head = DenseNetwork(inputs.shape, head.size, sizes), head
+        self.inputs, self.spikes, self.network, self.head = inputs, spikes, network.eval(), head
+        self.has_state = has_state(network)
 
-    def forward(self, frames: Tensor, keys: object) -> Tensor:
-        """Frames `(B, ...)` and their keys to action logits or means, `(B, outputs)`."""
-        outputs: Tensor = self.network(self.spikes(self.inputs(frames), keys))
-        return outputs
+    def forward(
+        self, frames: Tensor, keys: object, state: Any = None, first: Any = ()
+    ) -> tuple[Tensor, Any]:
+        """Frames `(N, ...)` and their keys to logits or means `(N, outputs)`, and the last state.
 
-    @torch.no_grad()
-    def act(self, spikes: Any, info: Info, sample: bool = False) -> Any:
-        """The action on one env's spikes, `(1, T, ...)` or `(T, ...)`, or those on a batch's."""
-        shape, is_batch = (self.spikes.encoder.steps, *self.inputs.shape), np.ndim(info["first"])
-        given = tuple(np.shape(spikes))
-        if given not in ([(len(info["first"]), *shape)] if is_batch else [shape, (1, *shape)]):
-            raise ValueError(
-                f"The agent reads spikes of shape {shape} for each env, got {given}. Make the env "
-                "with **agent.env_options, and give the policy what it observes."
-            )
-        trains = torch.as_tensor(spikes).to(self.network.readout.weight).reshape(-1, *shape)
-        outputs = self.network(trains.transpose(0, 1).contiguous())
-        actions = self.head.actions((self.head.sample if sample else self.head.best)(outputs))
-        return actions if is_batch else actions[0]
+        With a state, they are S steps of B envs, and `first`, `(S, B)`, marks new episodes.
+        """
+        return self.decide(self.spikes(self.inputs(frames), keys), state, first)
+
+    def decide(self, spikes: Tensor, state: Any, first: Any) -> tuple[Tensor, Any]:
+        """The same from spikes `(T, N, ...)`. Only the network is on the device."""
+        spikes = spikes.to(next(self.network.parameters()))
+        if not self.has_state:
+            return self.network(spikes).cpu(), None
+        outputs = []
+        for window, begins in zip(spikes.chunk(len(first), 1), first, strict=True):
+            output, state = self.network(window.contiguous(), zeroed(state, begins))
+            outputs.append(output)
+        return torch.cat(outputs).cpu(), state
 
     @torch.no_grad()
     def centre_on(self, frames: Tensor) -> None:
@@ -147,19 +173,45 @@ class Actor(nn.Module):
         values = self.inputs.normalised(frames).mean(0)
         spikes = self.spikes.in_a_row(self.inputs(frames)).flatten(2).mean(1, True)
         values[:-direct] = spikes[..., :-direct] = 0
-        self.inputs.usual, self.network.layers[0].usual_input = values, spikes
+        self.inputs.usual = values
+        if isinstance(self.network, DenseNetwork):
+            self.network.layers[0].usual_input = spikes.to(self.network.readout.weight)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Also reads checkpoints with the layers at the top, and snnTorch's constants in them."""
-        kept = {key: value for key, value in state_dict.items() if ".neurons." not in key}
+        kept = {k: v for k, v in state_dict.items() if not re.match(r"layers.*\.neurons\.", k)}
         moved = {re.sub(r"^(?=layers|readout)", "network.", key): kept[key] for key in kept}
         return super().load_state_dict(moved, *args, **kwargs)
 
 
-def critic_for(inputs: Inputs) -> nn.Module:
-    """Normalised frames to values `(B,)`. It only helps to train, so it need not spike."""
+class Player:
+    """`actor` as a policy. It holds the network's state for the env or batch that it plays."""
+
+    def __init__(self, actor: Actor, sample: bool = False) -> None:
+        self._actor, self._choose = actor, actor.head.sample if sample else actor.head.best
+        self._states: dict[int, Any] = {}  # by the number of envs
+
+    @torch.no_grad()
+    def __call__(self, spikes: Any, info: Info) -> Any:
+        """The action on one env's spikes, `(1, T, ...)` or `(T, ...)`, or those on a batch's."""
+        actor, first = self._actor, torch.as_tensor(info["first"])
+        shape, given = (actor.spikes.encoder.steps, *actor.inputs.shape), tuple(np.shape(spikes))
+        if given not in ([(len(first), *shape)] if first.ndim else [shape, (1, *shape)]):
+            raise ValueError(
+                f"The agent reads spikes of shape {shape} for each env, got {given}. Make the env "
+                "with **agent.env_options, and give the policy what it observes."
+            )
+        trains = torch.as_tensor(spikes).reshape(-1, *shape).transpose(0, 1).contiguous()
+        state = self._states.get(count := first.numel())
+        outputs, self._states[count] = actor.decide(trains, state, first.view(1, count))
+        actions = actor.head.actions(self._choose(outputs))
+        return actions if first.ndim else actions[0]
+
+
+def critic_for(size: int) -> nn.Module:
+    """`(B, size)` to values `(B,)`. It only helps to train, so it need not spike."""
     return nn.Sequential(
-        nn.Linear(math.prod(inputs.frame_shape), _CRITIC_WIDTH),
+        nn.Linear(size, _CRITIC_WIDTH),
         nn.ReLU(),
         nn.Linear(_CRITIC_WIDTH, _CRITIC_WIDTH),
         nn.ReLU(),

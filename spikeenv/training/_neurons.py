@@ -22,77 +22,94 @@ class SpikingLayer(torch.nn.Module):
 
     Backward, a spike has a slope of 1 within 0.5 of the threshold, and a reset passes no gradient.
 
+    With `memory`, it also takes and returns the `state` `(B, 2, size)`: c and v. The currents then
+    decay with time constants from 1/8 to 8 decisions, and a steady input gives each the same c.
+
     Attributes:
         usual_input: None, or mean spikes `(T, 1, inputs)`, whose current is taken off as a bias.
     """
 
     usual_input: Tensor | None
+    time_constants: Tensor | None
 
-    def __init__(self, inputs: int, size: int) -> None:
+    def __init__(self, inputs: int, size: int, memory: bool = False) -> None:
         super().__init__()
         self.synapses = torch.nn.Linear(inputs, size)
         self.register_buffer("usual_input", None)
+        self.register_buffer("time_constants", torch.logspace(-1, 1, size, 8) if memory else None)
 
-    def forward(self, spikes: Tensor) -> Tensor:
+    def forward(self, spikes: Tensor, state: Tensor | None = None) -> Any:
         inputs = self.synapses(spikes)
         if self.usual_input is not None:
             with counted_as():  # a constant bias
                 inputs = inputs - self.usual_input @ self.synapses.weight.T
-        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        in_kernels = inputs.is_cpu and inputs.dtype is torch.float32 and not is_traced
-        return (_InKernels.apply if in_kernels else _in_torch)(inputs)
+        if self.time_constants is None:
+            return lif(inputs, inputs.new_full(inputs.shape[2:], _CURRENT_DECAY), None)[0]
+        decay = (-1 / len(inputs) / self.time_constants).exp()
+        return lif(inputs * ((1 - decay) / (1 - _CURRENT_DECAY)), decay, state)
 
 
-def _in_torch(inputs: Tensor) -> Tensor:
-    current = membrane = torch.zeros_like(inputs[0])
-    trains = []
+def lif(inputs: Tensor, decay: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The spikes and the last state, from `inputs` `(T, B, N)` and each current's `decay`."""
+    state = inputs.new_zeros(inputs.shape[1], 2, len(decay)) if state is None else state
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    in_kernels = inputs.is_cpu and inputs.dtype is torch.float32 and not is_traced
+    return (_InKernels.apply if in_kernels else _in_torch)(inputs, decay, state)
+
+
+def _in_torch(inputs: Tensor, decay: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    (current, membrane), trains = state.unbind(1), []
     for step in inputs:
-        current = step + _CURRENT_DECAY * current
+        current = step + decay * current
         membrane = _MEMBRANE_DECAY * membrane + current
         ramp = torch.nn.functional.hardtanh(membrane - _THRESHOLD, -_REACH, _REACH)
         trains.append((ramp > 0) + (ramp - ramp.detach()))
         membrane = membrane * (ramp <= 0)
-    return torch.stack(trains)
+    return torch.stack(trains), torch.stack([current, membrane], 1)
 
 
 class _InKernels(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor) -> Tensor:
-        ctx.excess, spikes = _forward(inputs.detach().flatten(1).numpy())
-        return torch.from_numpy(spikes).view_as(inputs)
+    def forward(ctx: Any, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, ctx.decay, state = (each.detach().contiguous().numpy() for each in tensors)
+        ctx.excess, spikes, state = _forward(inputs, ctx.decay, state)
+        return torch.from_numpy(spikes), torch.from_numpy(state)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        by_step = gradient.contiguous().flatten(1).numpy()
-        return torch.from_numpy(_backward(ctx.excess, by_step)).view_as(gradient)
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, Tensor]:
+        of_spikes, of_state = (each.contiguous().numpy() for each in gradients)
+        of_inputs, of_state = _backward(ctx.excess, ctx.decay, of_spikes, of_state)
+        return torch.from_numpy(of_inputs), None, torch.from_numpy(of_state)
 
 
 @kernel
-def _forward(inputs: Array) -> tuple[Array, Array]:
-    """The membranes less the threshold, and the spikes, each `(T, neurons)` as `inputs` is."""
-    excess, spikes = np.empty_like(inputs), np.empty_like(inputs)
-    current, kept = np.zeros_like(inputs[0]), np.zeros_like(inputs[0])
-    for t in range(len(inputs)):
-        step, above, fired = inputs[t], excess[t], spikes[t]
-        for i in range(len(step)):
-            current[i] = step[i] + np.float32(_CURRENT_DECAY) * current[i]
-            membrane = np.float32(_MEMBRANE_DECAY) * kept[i] + current[i]
-            fires = membrane > np.float32(_THRESHOLD)
-            above[i], fired[i] = membrane - np.float32(_THRESHOLD), np.float32(fires)
-            kept[i] = np.float32(0) if fires else membrane
-    return excess, spikes
+def _forward(inputs: Array, decay: Array, state: Array) -> tuple[Array, Array, Array]:
+    """The membranes less the threshold, and the spikes, each `(T, B, N)`; and the last state."""
+    excess, spikes, state = np.empty_like(inputs), np.empty_like(inputs), state.copy()
+    for b in range(len(state)):
+        current, kept = state[b, 0], state[b, 1]
+        for t in range(len(inputs)):
+            step, above, fired = inputs[t, b], excess[t, b], spikes[t, b]
+            for i in range(len(step)):
+                current[i] = step[i] + decay[i] * current[i]
+                membrane = np.float32(_MEMBRANE_DECAY) * kept[i] + current[i]
+                fires = membrane > np.float32(_THRESHOLD)
+                above[i], fired[i] = membrane - np.float32(_THRESHOLD), np.float32(fires)
+                kept[i] = np.float32(0) if fires else membrane
+    return excess, spikes, state
 
 
 @kernel
-def _backward(excess: Array, gradient: Array) -> Array:
-    """The gradient of the inputs from that of the spikes."""
-    result = np.empty_like(excess)
-    current, membrane = np.zeros_like(excess[0]), np.zeros_like(excess[0])
-    for t in range(len(excess) - 1, -1, -1):
-        above, given, out = excess[t], gradient[t], result[t]
-        for i in range(len(above)):
-            near = np.float32(abs(above[i]) < np.float32(_REACH))
-            decay = np.float32(0) if above[i] > 0 else np.float32(_MEMBRANE_DECAY)
-            membrane[i] = near * given[i] + decay * membrane[i]
-            current[i] = out[i] = membrane[i] + np.float32(_CURRENT_DECAY) * current[i]
-    return result
+def _backward(excess: Array, decay: Array, gradient: Array, state: Array) -> tuple[Array, Array]:
+    """The gradients of the inputs and the first state, from those of the spikes and the last."""
+    result, state = np.empty_like(excess), state.copy()
+    for b in range(len(state)):
+        current, kept = state[b, 0], state[b, 1]
+        for t in range(len(excess) - 1, -1, -1):
+            above, given, out = excess[t, b], gradient[t, b], result[t, b]
+            for i in range(len(above)):
+                near = np.float32(abs(above[i]) < np.float32(_REACH))
+                membrane = near * given[i] + np.float32(above[i] <= 0) * kept[i]
+                out[i] = total = membrane + current[i]
+                current[i], kept[i] = decay[i] * total, np.float32(_MEMBRANE_DECAY) * membrane
+    return result, state

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,15 @@ from spikeenv._core.describe import describe
 from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.threads import one_torch_thread
 from spikeenv._envs.batch.environment import BatchedEnvironment
+from spikeenv._spikes.codec import checked_device
 from spikeenv.training import _report
 from spikeenv.training._agent import Agent
 from spikeenv.training._evaluate import assess
 from spikeenv.training._heads import head_for
-from spikeenv.training._network import Actor
+from spikeenv.training._network import Actor, Player, network_for
 from spikeenv.training._ppo import Learner
 from spikeenv.training._run import Run
-from spikeenv.training._settings import ROLLOUT_STEPS, TRAINING_SEEDS, settings_for
+from spikeenv.training._settings import CHOICES, ROLLOUT_STEPS, TRAINING_SEEDS, chosen, settings_for
 from spikeenv.training._stored import StoredRun, require_same
 from spikeenv.training._task import ENV_OPTIONS, Task
 
@@ -36,6 +38,12 @@ def train(
     seed: int = 0,
     folder: str | PathLike[str] | None = None,
     resume: bool = False,
+    network: str | Callable[[tuple[int, ...], int], torch.nn.Module] | None = None,
+    hidden: int | Sequence[int] | None = None,
+    memory: bool = False,
+    learning_rate: float | None = None,
+    spike_penalty: float = 0.0,
+    device: str | torch.device = "cpu",
     fields: str = "auto",
     games: int = 20,
     logger: Callable[[str, float, int], object] | None = None,
@@ -43,7 +51,7 @@ def train(
     gif: bool = True,
     **options: Any,
 ) -> Agent:
-    """Train the reference spiking agent by PPO, on one CPU core, and evaluate it.
+    """Train a spiking agent by PPO, on one CPU core, and evaluate it.
 
     Args:
         env: An id, or a function that makes an env. Its actions must be discrete or a Box.
@@ -53,6 +61,16 @@ def train(
         folder: Gets `checkpoint.pt`, `summary.json`, `curve.png` and `play.gif`. None for no files.
         resume: Go on from the folder's checkpoint. A finished run is only loaded. It keeps its
             `preprocess` and `temporal`, if you leave those out.
+        network: The built-in "dense", or a class or function `network(shape, outputs)` that makes
+            your own module. Its `forward(spikes)` maps `(T, B, *shape)` to logits or means
+            `(B, outputs)`. Or its `forward(spikes, state)` returns `(outputs, state)`, where
+            `state` is None at first, then any nest of tensors with B first, zeroed at each reset.
+        hidden: The sizes of the built-in network's dense layers.
+        memory: Whether its neurons keep their currents and membranes between decisions.
+        learning_rate: Adam's first rate. By default it follows from the action space.
+        spike_penalty: The weight in the loss of the mean rate of the spikes that reach the
+            network's layers, such as `Linear` or `Conv2d`.
+        device: Where the network is. The envs and the rest of the trainer stay on the CPU.
         fields: Whether the receptive fields of continuous values are "learned" or "fixed". "auto"
             learns them if the encoder passes a gradient. Under `carry`, and with a dict of encoders
             or temporal stages by part, they are fixed stages of the env.
@@ -67,6 +85,8 @@ def train(
     games, resume = whole_number("games", games, 1), flag("resume", resume)
     bars, gif = flag("progress", progress), flag("gif", gif)
     fields = one_of("fields", fields, ("auto", "learned", "fixed"))
+    changes = chosen(network, hidden, memory, learning_rate, spike_penalty)
+    device = checked_device(device)
     path = None if folder is None else Path(folder).expanduser()
     stored = StoredRun(path) if resume else None
     if path and not resume:
@@ -74,13 +94,15 @@ def train(
     began = time.process_time()
     with one_torch_thread(), seeded_globals(seed), torch.enable_grad():
         task = Task(env, encoder, options, stored, bars)
-        settings, head = settings_for(task.action_space), head_for(task.action_space)
+        settings = replace(settings_for(task.action_space), **changes)
+        head = head_for(task.action_space)
         inputs, spikes = task.inputs_for(fields, settings)
         arguments = {"seed": seed, "encoder": task.encoder, "learned_fields": inputs.learnable}
-        arguments |= {"carry": True} if task.carry else {}
+        arguments |= changes | ({"carry": True} if task.carry else {})
         notes = _Notes(began, task, describe(arguments), stored)
         torch.default_generator.manual_seed(seed)
-        actor = Actor(inputs, spikes, settings.layers, head)
+        made = network_for((spikes.encoder.steps, *inputs.shape), head.size, settings, device)
+        actor = Actor(inputs, spikes, made, head)
         if len(inputs.direct):  # a stored run needs only the buffers that this makes
             seen = [info["delta_obs"] for info in task.play(1 if stored else 1000)[::4]]
             actor.centre_on(torch.from_numpy(np.stack(seen)))
@@ -103,9 +125,9 @@ def train(
         figures = kept = stored.figures(steps, games) if stored else None
         if figures is None:
             with task.batch(games, **env_options) as envs:
-                figures = assess(envs, actor.act, actor.network)
+                figures = assess(envs, Player(actor), made)
             figures["cpu_seconds"] = notes.cpu_seconds
-        agent = Agent(task, actor, actor.network, env_options, curve, steps=steps, **figures)
+        agent = Agent(task, actor, Player(actor), made, env_options, curve, steps=steps, **figures)
         if path and run:
             if stored and stored.summary.get("steps") != steps:  # it shows an earlier agent
                 (path / _report.GIF).unlink(missing_ok=True)
@@ -121,13 +143,13 @@ def load(
 ) -> Agent:
     """The agent that `train` left in `folder`. It writes nothing.
 
-    A folder holds no code. So give `env` again if it was a function, and likewise an `encoder`,
-    `preprocess` or `temporal` that was your own.
+    A folder holds no code. So give `env` again if it was a function, and likewise a `network`,
+    `encoder`, `preprocess` or `temporal` that was your own.
     """
     stored = StoredRun(Path(folder).expanduser())
     if (env := env or stored.arguments["env"]) is None:
         raise ValueError(f"{folder} cannot store its env. Give that again: load(folder, env).")
-    names = {"encoder", "seed", *ENV_OPTIONS} & stored.arguments.keys()
+    names = {"encoder", "seed", *CHOICES, *ENV_OPTIONS} & stored.arguments.keys()
     names -= {*given, "preprocess", "temporal", *(["env_kwargs"] if callable(env) else [])}
     arguments: dict[str, Any] = {
         "fields": "learned" if stored.arguments["learned_fields"] else "fixed",
@@ -154,7 +176,8 @@ def _learn(
         run.count(info)
 
     task.check(info["delta_obs"], np.zeros(0))
-    next_save = -math.inf
+    # With a state, a minibatch is whole envs run step by step: shorter rollouts fit more in one.
+    next_save, longest = -math.inf, ROLLOUT_STEPS // (2 if learner.has_state else 1)
     while True:
         if saves and (run.steps >= steps or time.monotonic() >= next_save):
             began = time.monotonic()
@@ -163,7 +186,7 @@ def _learn(
         if run.steps >= steps:
             return
         share_done, left = run.steps / steps, math.ceil((steps - run.steps) / envs.num_envs)
-        rollout, info = learner.collect(envs, info, min(ROLLOUT_STEPS, left), on_step)
+        rollout, info = learner.collect(envs, info, min(longest, left), on_step)
         run.log(**learner.learn(rollout, share_done))
 
 
@@ -185,7 +208,7 @@ class _Notes:
         if stored is None:
             return
         self._began -= stored.notes["cpu_seconds"]
-        require_same(stored.notes["arguments"], arguments)
+        require_same(dict.fromkeys(CHOICES) | stored.notes["arguments"], arguments)
         # Where names say all, the run still opens after an update has changed the env's physics.
         in_doubt = task.may_hold_code or not stored.arguments["env"]
         then, now = stored.notes.get("sample"), self._sample

@@ -19,23 +19,29 @@ def seeded():
         yield
 
 
+@pytest.mark.parametrize("memory", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernels", "torch loop"])
-def test_the_layer_has_snntorchs_spikes_and_gradients(dtype):
+def test_the_layer_has_snntorchs_spikes_and_gradients(dtype, memory):
     def box(excess):
         ramp = excess.clamp(-0.5, 0.5)
         return (excess > 0) + (ramp - ramp.detach())
 
     snntorch = pytest.importorskip("snntorch")
     neurons = snntorch.Leaky(0.75, 0.5, spike_grad=box, reset_mechanism="zero").to(dtype)
-    layer, x = SpikingLayer(30, 64).to(dtype), 3 * torch.rand(8, 99, 30, dtype=dtype)
+    layer, x = SpikingLayer(30, 64, memory).to(dtype), 3 * torch.rand(8, 99, 30, dtype=dtype)
     gradient, leaves = torch.randn(8, 99, 64), [x.requires_grad_(), *layer.parameters()]
+    # With memory, these are two decisions of four time steps.
+    decay = (-1 / (4 * torch.logspace(-3, 3, 64, 2).to(dtype))).exp() if memory else 0.5
     current = membrane = torch.zeros(99, 64, dtype=dtype)
     trains = []
     for step in layer.synapses(x):
-        current = 0.5 * current + step
+        current = decay * current + 2 * (1 - decay) * step
         fired, membrane = neurons(current, membrane)
         trains.append(fired)
-    ours, theirs = layer(x), torch.stack(trains).to(dtype)
+    if memory:
+        early, state = layer(x[:4], None)
+    ours = torch.cat([early, layer(x[4:], state)[0]]) if memory else layer(x)
+    theirs = torch.stack(trains).to(dtype)
     assert ours.equal(theirs) and 0.1 < ours.mean() < 0.9
     expected = torch.autograd.grad(theirs, leaves, gradient)
     found = torch.autograd.grad(ours, leaves, gradient)

@@ -167,7 +167,7 @@ def test_tuned_means_what_it_means_to_an_env_that_spikes():
 
 
 def test_on_atari_the_input_shows_motion_and_a_stored_run_keeps_its_own(tmp_path, monkeypatch):
-    one_env = dataclasses.replace(settings_for(spaces.Discrete(2)), num_envs=1, layers=(4,))
+    one_env = dataclasses.replace(settings_for(spaces.Discrete(2)), num_envs=1, hidden=(4,))
     monkeypatch.setattr(_train, "settings_for", lambda space: one_env)
     options = QUICK | {"steps": 2, "games": 1, "env_kwargs": {"max_episode_steps": 2}}
     task = _train.Task("ALE/Pong-v5", None, {}, None, False)
@@ -552,8 +552,12 @@ class TwoHands(Match):
         (Match, {"encoder": {"x": e.RegularEncoder(4)}}, ValueError, "no separate parts"),
         (Match, {"fields": "learnt"}, ValueError, "Did you mean 'learned'"),
         (Match, {"resume": True}, ValueError, "needs the folder"),
-        (Match, {"device": "cuda"}, TypeError, "train has no argument 'device'"),
-        (Match, {"learning_rate": 0.1}, TypeError, "train has no argument 'learning_rate'"),
+        (Match, {"device": "gpu"}, ValueError, "device='gpu' cannot be used"),
+        (Match, {"epochs": 3}, TypeError, "train has no argument 'epochs'"),
+        (Match, {"learning_rate": 0}, ValueError, "learning_rate must be"),
+        (Match, {"spike_penalty": -1}, ValueError, "spike_penalty must be"),
+        (Match, {"hidden": [64, 0]}, ValueError, "hidden must be"),
+        (Match, {"network": torch.nn.RNN, "memory": True}, ValueError, "for the built-in network"),
         (Match, {"logger": "runs/log"}, TypeError, "add_scalar"),
     ],
 )

@@ -22,6 +22,7 @@ from spikeenv._core.progress import progress_bar
 from spikeenv._spikes.windows import each_encoder
 from spikeenv.encoders import NullEncoder
 from spikeenv.encoders._callable import check_encoder
+from spikeenv.training._settings import CHOICES, chosen
 from spikeenv.training._task import BATCH_OPTIONS, ENV_OPTIONS
 
 
@@ -64,8 +65,9 @@ def compare_agents(
         drop: The chance that an input spike is lost, for `score_dropped`.
         jitter: The deviation in ms by which input spikes move, for `score_jittered`.
         progress: Show a progress bar.
-        options: For `train`. The reference agent's fields are "fixed" unless you say otherwise,
-            since only some codes pass the gradient that learns them.
+        options: For `train`, such as `network` or `memory`. The reference agent's fields are
+            "fixed" unless you say otherwise, since only some codes pass the gradient that learns
+            them.
     """
     envs = by_name("envs", envs, _env_name)
     given = by_name("encoders", encoders, encoder_name)
@@ -160,11 +162,12 @@ def _checked_options(train: Any, options: dict[str, Any], folder: Path) -> dict[
                 f"train must be a function of (env, encoder, *, steps, seed) and options: {error}."
             ) from None
         return options
-    known = ("fields", "gif", *ENV_OPTIONS, *BATCH_OPTIONS)
+    known = (*CHOICES, "device", "fields", "gif", *ENV_OPTIONS, *BATCH_OPTIONS)
     for name in options.keys() - known:
         hint = did_you_mean(name, [*known, *inspect.signature(compare_agents).parameters])
         raise TypeError(
             f"compare_agents has no argument {name!r}.{hint} The reference agent takes "
             f"{', '.join(known)}."
         )
+    chosen(**{name: options[name] for name in CHOICES if name in options})
     return {"fields": "fixed", "gif": False, **options}
