@@ -192,9 +192,10 @@ def doubtful_axes(pipeline: Pipeline) -> list[str]:
             first.guessed_shape if isinstance(first, Function) else branch.input_space.shape
         )
         if isinstance(first, ChannelsFirst | Function) and is_doubtful(shape):
+            fix = f"[spikeenv.preprocess.Axes({likeliest_order(shape)!r}), 'auto']"
+            fix = "".join(f"{{{key!r}: " for key in path) + fix + ", ...}" * len(path)
             found.append(
                 f"The axes {shape} of {part_name(path)} are read as {guessed_order(shape)!r}, "
-                "by a guess. State them in the first stage of its preprocess list, as in "
-                f"preprocess=[spikeenv.preprocess.Axes({likeliest_order(shape)!r}), 'auto']."
+                f"by a guess. State them in its first stage, as in preprocess={fix}."
             )
     return found

@@ -67,15 +67,15 @@ class Observer:
         self.is_default = options.preprocess == ("tuned",)
         if self.is_default and (doubts := doubtful_axes(pipeline)):
             raise ValueError(doubts[0])
-        self.temporal: BoundChain | TemporalParts | None = None
+        self.temporal: BoundChain | None = None
         self.parts, space = pipeline.parts, pipeline.space
         if is_by_part:
-            self.temporal = TemporalParts(temporal, pipeline, needs.unit_range)
-            self.parts = self.temporal.parts
+            self.temporal = each = TemporalParts(temporal, pipeline, needs.unit_range)
+            self.parts = each.parts
         elif temporal is not None:
             self.temporal = BoundChain(temporal, space, needs.unit_range)
             self.parts = self.parts if keeps_places(self.temporal, space) else []
-        self.input_space = self.temporal.output_space(space) if self.temporal else space
+        self.input_space = self.temporal.spaces[-1] if self.temporal else space
         self.carry = needs.neurons and carry_for(needs.neurons, self.parts, self.input_space)
         self.frame_space = self.carry.space if self.carry else self.input_space
         self._begin(1)

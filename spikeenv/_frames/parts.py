@@ -21,7 +21,6 @@ from spikeenv.temporal._chain import BoundChain
 
 if TYPE_CHECKING:
     from spikeenv._frames.pipeline import Pipeline
-    from spikeenv._frames.temporal_parts import TemporalParts
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def parts_after(steps: Sequence[Traced]) -> list[Part]:
     return parts
 
 
-def keeps_places(temporal: "BoundChain | TemporalParts", space: Box) -> bool:
+def keeps_places(temporal: BoundChain, space: Box) -> bool:
     """Whether it gives whole frames from `space` side by side, each with its values in place."""
     places, size = temporal.origins(), math.prod(space.shape)
     if places is None or len(places) % size:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, Path, by_part, children, part_name, share_of
@@ -15,7 +14,7 @@ from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv.preprocess._flatten import has_fixed_size
 from spikeenv.temporal._chain import BoundChain, Chain, Temporal, stages_of
-from spikeenv.temporal._stage import BatchStage, State
+from spikeenv.temporal._stage import State
 
 
 def each_part_auto(space: Space[Any]) -> tuple[Any, ...]:
@@ -25,8 +24,8 @@ def each_part_auto(space: Space[Any]) -> tuple[Any, ...]:
     return (kept,) if kept else ("auto",)
 
 
-class TemporalParts(BatchStage):
-    """Takes each part out of the flat frames in its own shape, and joins the outputs again.
+class TemporalParts(BoundChain):
+    """Its steps run side by side: each on one part of the flat frames, in that part's shape.
 
     Attributes:
         given, chains: Each part's temporal stage by its path: as the user wrote it, and bound.
@@ -42,18 +41,18 @@ class TemporalParts(BatchStage):
         for path, branch in branches.items():
             listed = Chain(stages_of(self.given.get(path)))
             try:
-                self.chains[path] = chain = BoundChain(
-                    listed, branch.space, share_of(need_unit, path)
-                )
+                chain = BoundChain(listed, branch.space, share_of(need_unit, path))
             except ValueError as error:
                 raise ValueError(f"In the temporal stage of {part_name(path)}: {error}") from error
-            start = self.parts[-1].stop if self.parts else 0
+            self.chains[path], start = chain, self.parts[-1].stop if self.parts else 0
             whole = [Part((), 0, chain.spaces[-1].shape)]
             own = whole if chain.steps else branch.parts or whole
             self.parts += [Part((*path, *p.path), start + p.start, p.shape) for p in own]
+        self.steps, self._is_list = list(self.chains.values()), True
+        inputs, outputs = ([chain.spaces[end] for chain in self.chains.values()] for end in (0, -1))
+        self.spaces = [*inputs, side_by_side(outputs)]
 
     def origins(self) -> Array | None:
-        """As that of a `BoundChain`."""
         places, start = [], 0
         for chain in self.chains.values():
             if (own := chain.origins()) is None:
@@ -62,12 +61,6 @@ class TemporalParts(BatchStage):
             start += math.prod(chain.spaces[0].shape)
         return np.concatenate(places)
 
-    def output_space(self, space: Box) -> Box:
-        return side_by_side([chain.spaces[-1] for chain in self.chains.values()])
-
-    def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
-        return tuple(chain._new_state(count, ()) for chain in self.chains.values())
-
     def _advance(self, frames: Array, first: Array, state: State) -> Array:
         outputs, start = [], 0
         for chain, own in zip(self.chains.values(), state, strict=True):
@@ -75,10 +68,3 @@ class TemporalParts(BatchStage):
             part = np.ascontiguousarray(frames[:, start : (start := start + math.prod(shape))])
             outputs.append(chain._advance(part.reshape(-1, *shape), first, own))
         return np.concatenate([output.reshape(len(frames), -1) for output in outputs], 1)
-
-    def _save(self, state: State, env: int) -> Any:
-        return [c._save(own, env) for c, own in zip(self.chains.values(), state, strict=True)]
-
-    def _load(self, state: State, env: int, own: Any) -> None:
-        for chain, whole, saved in zip(self.chains.values(), state, own, strict=True):
-            chain._load(whole, env, saved)

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from spikeenv._core.nested import Part, encoders_by_part, part_keys, part_name
 from spikeenv.encoders import Encoder
 from spikeenv.encoders._callable import as_encoder
+from spikeenv.encoders._inputs import as_keys
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,19 @@ class PartEncoders(Encoder):
         return any(encoder.any_range for encoder in self.encoders)
 
     def fire(self, frames: torch.Tensor, keys: torch.Tensor, steps: range) -> torch.Tensor:
+        return self.encode(frames, keys, start=steps.start, stop=steps.stop)
+
+    def encode(
+        self, frames: Any, keys: Any, *, time_first: bool = False, **options: Any
+    ) -> torch.Tensor:
+        """As `Encoder.encode`. Each part's spikes are made in their dtype and on their device."""
+        values = frames if torch.is_tensor(frames) else torch.from_numpy(np.array(frames))
         trains = [
-            encoder.encode(own, part_keys(keys, place), start=steps.start, stop=steps.stop)
-            for place, (encoder, own) in enumerate(self._split(frames, 1))
+            encoder.encode(own, part_keys(as_keys(keys), place), **options)
+            for place, (encoder, own) in enumerate(self._split(values, 1))
         ]
-        return self._join(trains, (len(frames), len(steps), *frames.shape[1:]), 2)
+        spikes = self._join(trains, (*trains[0].shape[:2], *values.shape[1:]), 2)
+        return spikes.transpose(0, 1).contiguous() if time_first else spikes
 
     def decode(self, spikes: Any) -> torch.Tensor:
         """Each part by its own encoder: `(B, T, ...)` to `(B, ...)`."""

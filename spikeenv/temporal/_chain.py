@@ -134,8 +134,7 @@ def _accepts(stage: TemporalStage, space: Box) -> bool:
 
 def as_temporal(temporal: object) -> Temporal:
     """The `temporal` argument as one stage, or None."""
-    temporal = from_omegaconf(temporal)
-    if temporal is None or isinstance(temporal, TemporalStage | Chain):
+    if isinstance(temporal, Chain):
         return temporal
     items = _checked_items(temporal)
     if len(items) == 1 and isinstance(items[0], TemporalStage):

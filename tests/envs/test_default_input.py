@@ -247,3 +247,15 @@ def test_each_env_has_its_own_copy_of_an_object_among_the_temporal_stages():
 def test_a_function_among_the_temporal_stages_names_the_env_that_it_fails_on():
     with pytest.raises(ValueError, match="Raised by sub-environment 1"):
         HOSTS["serial"](constants(0.25, 0.75, 0.5), temporal=[lambda x: 2 * x]).reset()
+
+
+def test_encoders_by_part_write_on_the_device():
+    encoders = {"joints": BernoulliEncoder(8), "mode": ENCODER}
+    spikes, _ = GymEnvironment(Sampled(ROBOT), encoders, device="meta", time_first=True).reset()
+    assert spikes.is_meta and spikes.shape == (8, 1, 7)
+
+
+def test_the_fix_for_a_parts_axes_names_the_part():
+    space = spaces.Dict(board=spaces.Box(0, 1, (8, 8, 20)))
+    with pytest.raises(ValueError, match=r"preprocess=\{'board': \[spikeenv.preprocess.Axes\('HWC"):
+        GymEnvironment(Sampled(space), ENCODER, temporal={"board": FrameStack(2)})
