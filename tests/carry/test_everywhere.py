@@ -20,7 +20,7 @@ from spikeenv.encoders import (
     RegularEncoder,
     RepeatEncoder,
 )
-from spikeenv.preprocess import Population
+from spikeenv.preprocess import Population, Subsample
 from spikeenv.temporal import EventCamera, FrameDifference, FrameStack, StepForward
 from tests.envs.test_checkpoints import through_a_file
 from tests.fakes import Sampled
@@ -178,14 +178,15 @@ def test_an_analog_part_may_have_any_range_beside_a_spiking_one():
         ({"temporal": {"joint": FrameDifference()}}, "temporal names the part 'joint'"),
         (
             {"temporal": {"joints": EventCamera()}, "preprocess": {"joints": None}},
-            r"temporal stage of observation\['joints'\]",
+            r"preprocess\['joints'\] gives \[-1, 1\]",
         ),
+        ({"temporal": {"joints": Subsample(2)}}, r"temporal stage of observation\['joints'\]"),
         (
             {
                 "encoder": {"camera": RepeatEncoder(4), "joints": RegularEncoder(4)},
                 "preprocess": {"camera": None, "joints": None},
             },
-            r"In observation\['joints'\]: RegularEncoder needs frames in \[0, 1\]",
+            r"preprocess\['joints'\] gives \[-1, 1\]",
         ),
         ({**BY_PART, "encoder": RegularEncoder(2)}, r"In observation\['camera'\].*would be lost"),
         (

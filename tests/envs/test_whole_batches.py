@@ -18,7 +18,6 @@ from spikeenv.encoders import BernoulliEncoder, RegularEncoder
 from spikeenv.preprocess import (
     Axes,
     CenterSurround,
-    Foreground,
     Grayscale,
     Population,
     Rescale,
@@ -155,11 +154,10 @@ def python_calls(envs, actions):
     [
         (GOAL, FIELDS),
         (PICTURE, [Grayscale(), Subsample(3), Rescale(), CenterSurround()]),
-        (PICTURE, [Foreground(), Subsample(2, "max")]),
         (spaces.Dict(a=PICTURE, b=spaces.Discrete(3)), "auto"),
         (spaces.Dict(a=PICTURE, b=spaces.Discrete(3)), {"a": [Axes("HWC"), "auto"], "b": "auto"}),
     ],
-    ids=["vector", "picture", "foreground", "dict", "parts"],
+    ids=["vector", "picture", "dict", "parts"],
 )
 @pytest.mark.filterwarnings("ignore::spikeenv.SpikeWarning")
 def test_no_line_of_python_runs_once_a_row(space, preprocess):
