@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium.wrappers import NormalizeReward
-from gymnasium.wrappers.utils import RunningMeanStd
 
 from spikeenv._wrappers.base import wrappers_of
 
@@ -22,5 +22,5 @@ def _made(source: Any) -> Any:
     for wrapper in wrappers_of(env):
         if isinstance(wrapper, NormalizeReward):
             wrapper.update_running_mean, wrapper.epsilon = False, 0.0
-            wrapper.return_rms = RunningMeanStd()  # a variance of 1
+            wrapper.return_rms.var = np.ones(())
     return env

@@ -41,7 +41,8 @@ class Evaluation:
             found = assess(envs, policy, network)
             dropped, *_ = scores_under_noise(envs, policy, network, drop=self.drop)
             jittered = np.array(np.nan)  # unless a spike has room to move
-            if any(source.encoder.steps > 1 for source in encoders_in(network) or [envs]):
+            codes = [module.encoder for module in encoders_in(network)] or [envs.encoder]
+            if any(code.steps > 1 for code in codes):
                 jittered, *_ = scores_under_noise(envs, policy, network, jitter=self.jitter)
         curve = learning_curve(getattr(agent, "games", ()), steps)
         averaged = {
