@@ -136,10 +136,6 @@ def check_range(frames: ArrayOrTensor, encoder: object) -> None:
             return
     elif frames.is_meta or bool(((frames >= 0) & (frames <= 1)).all()):
         return
-    raise range_error(frames, encoder)
-
-
-def range_error(frames: ArrayOrTensor, encoder: object) -> ValueError:
     numbers = frames[frames == frames]
     seen = ["NaN"] if len(numbers) < math.prod(frames.shape) else []
     fix = "Find where the NaN arises, or replace it with nan_to_num."
@@ -152,7 +148,7 @@ def range_error(frames: ArrayOrTensor, encoder: object) -> ValueError:
                 "Rescale(low, high), or with SplitSign or Population for signed values."
             )
     name = type(encoder).__name__
-    return ValueError(f"{name} needs input in [0, 1], got {' and '.join(seen)}. {fix}")
+    raise ValueError(f"{name} needs input in [0, 1], got {' and '.join(seen)}. {fix}")
 
 
 def to_device(data: ArrayOrTensor, device: torch.device) -> torch.Tensor:
