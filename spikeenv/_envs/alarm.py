@@ -10,7 +10,7 @@ import torch
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, part_name
 from spikeenv._core.warning import warn
-from spikeenv._frames.checks import Report
+from spikeenv._frames.checks import OBSERVATIONS, Report
 from spikeenv._frames.observer import Observer
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv.encoders import Encoder
@@ -38,13 +38,16 @@ class Alarm:
         self._all_fire = torch.device(codec.device).type == "meta"
         self._fired: Any = False  # (B, neurons of the parts)
         self._peaks: Any = -np.inf  # the highest value of each element of each env's frames
+        self._seen, self._peaks_halfway = 0, self._peaks
 
     def see(self, frames: Array, spikes: torch.Tensor, reports: list[Report | None]) -> None:
         """Take note of a batch of frames and spikes, and of what each observer has found."""
         if not self._all_fire:
             trains = spikes.transpose(0, 1) if self._codec.time_first else spikes
             self._fired |= (trains != 0).reshape(len(frames), -1, self._parts[-1].stop).any(1)
-            self._peaks = np.maximum(self._peaks, frames)
+            self._peaks, self._seen = np.maximum(self._peaks, frames), self._seen + 1
+            if self._seen <= OBSERVATIONS // 2:
+                self._peaks_halfway = self._peaks
             # Reading a device's spikes would make the host wait.
             self._all_fire = spikes.is_cpu and all(self._fires(part).all() for part in self._parts)
         found = [report for report in reports if report is not None]
@@ -54,10 +57,12 @@ class Alarm:
         self.is_on, doubts = False, [doubt for report in found for doubt in report.doubts]
         for text, is_certain in self._silences(found):
             (certain if is_certain else doubts).append(text)
-        self._fired = self._peaks = None
+        if self._is_still and not self._codec.encoder.analog:
+            certain += [text for report in found for text in report.too_faint][:1]
+        self._fired = self._peaks = self._peaks_halfway = None
         if certain and self._may_raise:
             raise ValueError("\n".join([*certain, "preprocess='auto' goes on regardless."]))
-        if faults := [*certain, *dict.fromkeys(doubts)]:
+        if faults := list(dict.fromkeys([*certain, *doubts])):
             self._warn([*faults, "spikeenv.diagnose(env) says what the spikes lose."])
 
     def _warn(self, sentences: list[str]) -> None:
@@ -90,7 +95,12 @@ class Alarm:
 
     def _cannot_fire(self, part: Part, silent: list[int], fires: Array) -> bool:
         size, own = self._parts[-1].stop, slice(part.start, part.stop)
-        peaks = self._peaks.reshape(len(fires), -1, size)[..., own].max((1, 2))
+        peaks, earlier = (
+            values.reshape(len(fires), -1, size)[..., own].max((1, 2))
+            for values in (self._peaks, self._peaks_halfway)
+        )
+        if peaks[silent].max() > 1.5 * earlier[silent].max():  # it is rising, as a clock does
+            return False
         # Of many sound envs some stay low by chance, and then no gap parts them from the others.
         if 2 * peaks[silent].max() > peaks[fires].min(initial=np.inf):
             return False

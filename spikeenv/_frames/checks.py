@@ -1,7 +1,7 @@
 """Checks an env's first observations for signs that its frames will not carry the task."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -18,10 +18,11 @@ from spikeenv.preprocess._axes import ChannelsFirst, guessed_order, is_doubtful,
 from spikeenv.preprocess._value_map import Traced
 
 FIT = "Give preprocess=spikeenv.fit_stages(env), with the env or its id."
-_OBSERVATIONS = 100
+OBSERVATIONS = 100
 # Least shares of the declared range: that which a part's values use together, and that which the
 # liveliest uses by itself. The latter is small also in sound envs, such as MountainCar.
 _LEAST_SHARE, _LEAST_SHARE_OF_ONE = 0.05, 0.002
+_HOPELESS_SHARE = 1e-4
 _CHANGES_THAT_SHOULD_FIRE = 10  # a rate code may miss a few by chance
 
 
@@ -31,12 +32,14 @@ class Report(NamedTuple):
     Attributes:
         contradiction: How an observation does not fit its space, if one does not.
         doubts: Sentences on what may be wrong.
+        too_faint: Those of the doubts that are certain faults, if the frames become spikes.
         changing: For each part, the numbers of the envs in which it changed enough to cause spikes.
     """
 
     contradiction: str | None
     doubts: list[str]
     changing: dict[Path, Array]
+    too_faint: Sequence[str] = ()
 
 
 class _Part:
@@ -59,8 +62,11 @@ class _Part:
             self._lowest[envs] = np.fmin(self._lowest[envs], values)
             self._highest[envs] = np.fmax(self._highest[envs], values)
 
-    def narrow_use(self) -> tuple[int, str] | None:
-        """The first env, if any, whose values use little of their declared range; and how."""
+    def narrow_use(self) -> tuple[int, str, bool] | None:
+        """The first env, if any, that uses little of its range; how; and if that is a sure fault.
+
+        It is for a few symbols in a Box of bytes, and for values that no code can tell apart.
+        """
         if self._bounds is None:
             return None
         low, high = (np.broadcast_to(bound, self._last.shape[1:]) for bound in self._bounds)
@@ -74,10 +80,13 @@ class _Part:
         is_narrow = (together < _LEAST_SHARE) | (widest < _LEAST_SHARE_OF_ONE)
         for env in np.flatnonzero(is_narrow & (widest > 0) & (self.changes > 0)).tolist():
             share = together[env] if together[env] < _LEAST_SHARE else widest[env]
-            return env, (
+            text = (
                 f"stays within {self._lowest[env].min():.4g} to {self._highest[env].max():.4g}, "
                 f"which is {share:.1%} of the declared range that it is scaled by"
             )
+            are_symbols = (high - low == 255).all() and end[env].max() < _LEAST_SHARE
+            is_lively = self.changes[env] >= _CHANGES_THAT_SHOULD_FIRE
+            return env, text, is_lively and (are_symbols or widest[env] < _HOPELESS_SHARE)
         return None
 
 
@@ -126,12 +135,14 @@ class InputChecks:
         for path, values in columns.items():
             self._parts[path].add(values, ~is_restart, places)
         self._seen[places] += 1
-        if self._seen.max() == _OBSERVATIONS:
+        if self._seen.max() == OBSERVATIONS:
             changing = {
                 path: self._numbers[part.changes >= _CHANGES_THAT_SHOULD_FIRE]
                 for path, part in self._parts.items()
             }
-            self.report = Report(None, [*self._narrow_uses(), *self._left_out()], changing)
+            narrow = dict(self._narrow_uses())
+            too_faint = [text for text, is_certain in narrow.items() if is_certain]
+            self.report = Report(None, [*narrow, *self._left_out()], changing, too_faint)
             self._parts = {}
 
     def _columns(self, readings: Any) -> dict[Path, Array]:
@@ -148,10 +159,14 @@ class InputChecks:
     def _where(self, number: int) -> str:
         return f"In sub-environment {number}, " if self._is_batch else ""
 
-    def _narrow_uses(self) -> Iterator[str]:
+    def _narrow_uses(self) -> Iterator[tuple[str, bool]]:
         for path, part in self._parts.items():
             if found := part.narrow_use():
-                yield f"{self._where(self._numbers[found[0]])}{part_name(path)} {found[1]}. {FIT}"
+                env, text, is_certain = found
+                yield (
+                    f"{self._where(self._numbers[env])}{part_name(path)} {text}. {FIT}",
+                    is_certain,
+                )
 
     def _left_out(self) -> list[str]:
         return [

@@ -384,3 +384,22 @@ def test_split_is_refused_after_a_temporal_list_that_moves_values():
 def test_a_change_at_a_reset_is_not_one_that_a_change_code_must_send():
     env = GymEnvironment("Blackjack-v1", RegularEncoder(1), temporal=FrameDifference())
     assert warnings_of(env) == []
+
+
+@pytest.mark.parametrize(
+    ("space", "observations"),
+    [
+        (spaces.Box(0, 255, (2,), np.uint8), np.uint8([[0, 5], [3, 1]])),
+        (spaces.Box(-1e6, 1e6, (2,)), np.random.default_rng(0).normal(size=(50, 2))),
+    ],
+)
+def test_values_too_faint_to_tell_apart_are_refused_though_neurons_fire(space, observations):
+    encoder = spikeenv.encoders.BernoulliEncoder(8)
+    with pytest.raises(ValueError, match=r"of the declared range.*fit_stages"):
+        warnings_of(GymEnvironment(Scripted(space, observations), encoder))
+    assert len(warnings_of(GymEnvironment(Scripted(space, observations)))) == 1  # it loses nothing
+
+
+def test_a_clock_that_has_not_fired_yet_is_no_error():
+    clock = Scripted(spaces.Box(0, 1000, (1,)), np.arange(1000, dtype="f")[:, None])
+    assert len(warnings_of(GymEnvironment(clock, REGULAR))) == 1
