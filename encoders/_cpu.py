@@ -157,6 +157,14 @@ def _clock_step(interval: Any, end: Any, due: Any, t: Any, words: Any, law: Any)
 
 
 @_inlined
+def _within_unit_range(values: Any, first: int, last: int) -> Any:
+    within = True
+    for i in range(index(first), index(last)):
+        within &= (values[i] >= f32(0)) & (values[i] <= f32(1))
+    return within
+
+
+@_inlined
 def _count_lit(values: Any, first: int, last: int) -> Any:
     lit = i32(0)
     for i in range(index(first), index(last)):
@@ -245,10 +253,11 @@ def _zero(out: Any, first: int, width: int, rows: int, stride: int) -> None:
 
 def _kernel_for(
     rule: str, setup: Any, step: Any, shared: Any = _stream_words
-) -> Callable[..., None]:
+) -> Callable[..., bool]:
     """The kernel for one rule."""
     random = rule in ("random", "refractory")
     replays = rule == "refractory"  # its state at `start` is known only by running from step 0
+    checks = rule != "delay"  # whose values are not intensities
 
     def write(
         first: int,
@@ -263,8 +272,11 @@ def _kernel_for(
         input_scale: float,
         pause_steps: int,
         spread_steps: int,
-    ) -> None:
-        """Write the spikes of `values[first:last]`, for flat `values` (B, N) and `out`."""
+    ) -> bool:
+        """Write the spikes of `values[first:last]`, for flat `values` (B, N) and `out`.
+
+        Gives up and returns False at an intensity outside [0, 1].
+        """
         law = (f32(input_scale), i32(pause_steps), i32(spread_steps))
         high, low = out.dtype.type(one), out.dtype.type(0)
         neurons = len(values) // len(keys)
@@ -281,6 +293,8 @@ def _kernel_for(
             before = _step_words(-1, k0, k1)
             origin = frame * neurons
             at, end = max(first, origin), min(last, origin + neurons)
+            if checks and not _within_unit_range(values, at, end):
+                return False
             shift = 0 if time_first else origin * (length - 1)  # from a value to its first output
             sparse = i64(_count_lit(values, at, end)) * _SPARSE < end - at
             if sparse:
@@ -331,6 +345,7 @@ def _kernel_for(
                             copy_line(target + byte, _address(staged, 0) + byte)
                 at = after
         fence()
+        return True
 
     write.__qualname__ = f"write_{rule}"  # gives each rule cache files of its own
     return kernel(write)
@@ -364,7 +379,4 @@ def write_uniform(keys: Any, start: int, out: Any) -> None:
 @kernel
 def all_within_unit_range(values: Any) -> bool:
     """Whether all of the flat `values` lie in [0, 1], which NaN does not."""
-    within = True
-    for i in range(index(len(values))):
-        within &= (values[i] >= f32(0)) & (values[i] <= f32(1))
-    return within
+    return bool(_within_unit_range(values, 0, len(values)))

@@ -78,7 +78,10 @@ class Encoder(ABC):
 
         `seed` is the key. Without one, a key is drawn from torch's global generator.
         """
-        seed = _inputs.drawn_key() if seed is None else _inputs.as_key("seed", seed)
+        if seed is None:
+            seed = _inputs.drawn_key()
+        elif type(seed) is not int or seed >> 63:
+            seed = _inputs.as_key("seed", seed)
         frames, keys = _inputs.as_frames(x, self._reads_as(dtype))[None], np.array([seed], np.int64)
         if type(self).encode is not Encoder.encode:
             return self.encode(frames, keys, dtype=dtype)[0]
@@ -106,7 +109,7 @@ class Encoder(ABC):
         if frames.shape[:1] != keys.shape:
             raise _inputs.batch_error(frames, keys)
         steps = _inputs.as_stretch(start, stop, self.steps)
-        layout = "TB" if flag("time_first", time_first) else "BT"
+        layout = "BT" if time_first is False or not flag("time_first", time_first) else "TB"
         target = _inputs.device_of(frames) if device is None else _inputs.as_device(device)
         if not isinstance(frames, np.ndarray) and target == CPU:
             frames = frames.numpy(force=True)

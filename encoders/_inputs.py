@@ -40,6 +40,8 @@ def as_frames(frames: Any, dtype: torch.dtype = torch.float32) -> ArrayOrTensor:
     if type(frames) is ndarray and frames.dtype is STORAGE[dtype][0] and frames.flags.c_contiguous:
         return frames
     if isinstance(frames, torch.Tensor):
+        if frames.dtype is dtype and frames.is_cpu and not frames.requires_grad:
+            return np.asarray(frames.numpy(), order="C")
         if frames.is_complex():
             raise TypeError(f"The input must hold real numbers, got {frames.dtype}.")
         if not frames.is_cpu:
@@ -56,10 +58,11 @@ def as_frames(frames: Any, dtype: torch.dtype = torch.float32) -> ArrayOrTensor:
 
 def as_keys(keys: Any) -> Keys:
     """`keys` as a contiguous `(B,)` int64 array on the host."""
-    is_int64 = type(keys) is ndarray and keys.dtype is _INT64 and keys.ndim == 1
-    if is_int64 and (keys.item() if len(keys) == 1 else keys.min(initial=0)) >= 0:
-        flat: Keys = keys.ravel()
-        return flat
+    if type(keys) is ndarray and keys.dtype is _INT64 and keys.ndim == 1:
+        if (keys.item() if len(keys) == 1 else keys.min(initial=0)) >= 0:
+            return keys.ravel()
+    elif type(keys) is list and len(keys) == 1 and type(keys[0]) is int and not keys[0] >> 63:
+        return np.array(keys, _INT64)
     listed = keys.tolist() if isinstance(keys, ndarray | torch.Tensor) else keys
     if not isinstance(listed, list | tuple | range):
         raise TypeError(f"keys must be a list of integers, one for each frame, got {keys!r}.")
@@ -136,6 +139,10 @@ def check_range(frames: ArrayOrTensor, encoder: object) -> None:
             return
     elif frames.is_meta or bool(((frames >= 0) & (frames <= 1)).all()):
         return
+    raise range_error(frames, encoder)
+
+
+def range_error(frames: ArrayOrTensor, encoder: object) -> ValueError:
     numbers = frames[frames == frames]
     seen = ["NaN"] if len(numbers) < math.prod(frames.shape) else []
     fix = "Find where the NaN arises, or replace it with nan_to_num."
@@ -148,7 +155,7 @@ def check_range(frames: ArrayOrTensor, encoder: object) -> None:
                 "Rescale(low, high), or with SplitSign or Population for signed values."
             )
     name = type(encoder).__name__
-    raise ValueError(f"{name} needs input in [0, 1], got {' and '.join(seen)}. {fix}")
+    return ValueError(f"{name} needs input in [0, 1], got {' and '.join(seen)}. {fix}")
 
 
 def to_device(data: ArrayOrTensor, device: torch.device) -> torch.Tensor:

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-_WORTH_SHARING = 2**20  # output values; under this, waking a thread costs what it saves
+WORTH_SHARING = 2**20  # output values; under this, waking a thread costs what it saves
 _LEAST_PART = 2**13  # input values; narrower parts write memory in slow, short runs
 _HALVINGS = 4  # each part means a turn at the GIL
 
@@ -50,21 +50,25 @@ def _parts(count: int, threads: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise([*edges, end]))
 
 
-def share(write: Callable[..., None], count: int, steps: int, job: tuple[Any, ...]) -> None:
-    """Call `write(first, last, *job)` on parts of `count` values of `steps` outputs each."""
-    threads = 1 if count * steps < _WORTH_SHARING else torch.get_num_threads()
+def share(write: Callable[..., bool], count: int, steps: int, job: tuple[Any, ...]) -> bool:
+    """Call `write(first, last, *job)` on parts of `count` values, which each have `steps` outputs.
+
+    Returns whether every call returned True.
+    """
+    threads = 1 if count * steps < WORTH_SHARING else torch.get_num_threads()
     if threads > 1:
-        threads = min(threads, 2 * count * steps // _WORTH_SHARING, count // 64)
+        threads = min(threads, 2 * count * steps // WORTH_SHARING, count // 64)
     if threads < 2:
         return write(0, count, *job)
     waiting = iter(_parts(count, threads))
+    written: list[bool] = []
     errors: list[Exception] = []
 
     def work(busy: threading.Lock) -> None:
         with busy:
             try:
                 for first, last in waiting:
-                    write(first, last, *job)
+                    written.append(write(first, last, *job))
             except Exception as error:
                 errors.append(error)
 
@@ -77,3 +81,4 @@ def share(write: Callable[..., None], count: int, steps: int, job: tuple[Any, ..
             pass
     if errors:
         raise errors[0]
+    return all(written)

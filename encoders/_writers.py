@@ -1,5 +1,6 @@
 """Writers turn checked frames and keys into one kind of output. `pick_writer` says which does."""
 
+import math
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
@@ -80,16 +81,27 @@ class KernelWriter(Writer):
         self._rule, *constants = encoder._law
         (self._storage, one), steps = STORAGE[output.dtype], output.steps
         self._settings = (one, output.time_first, steps.start, len(steps), *constants)
+        self._size = math.prod(output.shape)
+        # Delays are no intensities, and of an empty output the kernel reads nothing.
+        self._kernel_checks_range = self._rule != "delay" and self._size > 0
 
     def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        if self._rule != "delay" or not self._encoder.any_range:  # the others need intensities
-            _inputs.check_range(frames, self._encoder)
-        memory = self._empty()
-        if memory.size:
-            values = self._encoder._law_input(frames).ravel()
-            job = (values, keys, memory.ravel(), *self._settings)
-            _threads.share(_cpu.KERNELS[self._rule], len(values), len(self._output.steps), job)
-        return _as_tensor(memory, self._output.dtype)
+        memory, kernel, inputs = self._empty(), _cpu.KERNELS[self._rule], frames
+        out, spikes = memory.ravel(), _as_tensor(memory, self._output.dtype)
+        if not self._kernel_checks_range:
+            self._check_range(frames)
+            if not self._size:
+                return spikes
+            inputs = self._encoder._law_input(frames)
+        values = inputs.ravel()
+        if self._size < _threads.WORTH_SHARING:
+            in_range = kernel(0, len(values), values, keys, out, *self._settings)
+        else:
+            job = (values, keys, out, *self._settings)
+            in_range = _threads.share(kernel, len(values), len(self._output.steps), job)
+        if not in_range:
+            raise _inputs.range_error(frames, self._encoder)
+        return spikes
 
     def _empty(self) -> Array:
         return np.empty(self._output.shape, self._storage)

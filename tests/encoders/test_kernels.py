@@ -188,8 +188,9 @@ def test_as_many_threads_work_as_torch_allows(threads, set_threads):
         meeting.wait(30)  # no thread can run off with all the parts
         workers.add(threading.get_ident())
         done[first:last] += 1
+        return True
 
-    _threads.share(write, len(done), 1000, ())
+    assert _threads.share(write, len(done), 1000, ())
     assert len(workers) == threads
     assert (done == 1).all()
 
@@ -205,6 +206,7 @@ def test_an_error_in_a_helper_reaches_the_caller_and_the_helper_lives_on(set_thr
             meeting.wait(30)
         if me != caller:
             raise MemoryError
+        return True
 
     for _ in range(2):
         met.clear()
