@@ -140,7 +140,8 @@ class Observer:
                 raise ValueError(f"Expected {len(first)} observations, got {len(frames)}.")
             if self.temporal is not None:
                 outputs = self.temporal._advance(frames, first, state[1])
-            self.inputs, keys = outputs, _count_on(state[0])
+            self.inputs, keys = outputs, state[0].copy()
+            _count_on(state[0])
             if self.carry is not None:
                 outputs = self.carry.advance(outputs, first, keys, state[2])
         except Exception as error:
@@ -189,8 +190,6 @@ def _arrays(state: State) -> Iterator[Array]:
 
 
 @kernel
-def _count_on(next_keys: Array) -> Array:
-    keys = next_keys.copy()
+def _count_on(keys: Array) -> None:
     for env in range(len(keys)):
-        next_keys[env] = 0 if keys[env] == KEY_COUNT - 1 else keys[env] + 1
-    return keys
+        keys[env] = 0 if keys[env] == KEY_COUNT - 1 else keys[env] + 1

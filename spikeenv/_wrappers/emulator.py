@@ -1,5 +1,6 @@
 """The one wrapper that talks to ALE."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -44,7 +45,16 @@ def observations_are_wrapped(env: Env) -> bool:
 
 def _reader(ale: ALEInterface, source: Source | None) -> Callable[[], Array | None]:
     if source == "palette":
-        return lambda: ale.getScreen()[None]
+        # Only the last two are ever in use, and memory that is used again is still in the cache.
+        pair = np.empty((2, 1, *ale.getScreenDims()), np.uint8)
+        screens = itertools.cycle([(screen[0], screen) for screen in pair])
+
+        def read_palette() -> Array:
+            plane, screen = next(screens)
+            ale.getScreen(plane)
+            return screen  # type: ignore[no-any-return]
+
+        return read_palette
     if source == "gray":
         return lambda: ale.getScreenGrayscale()[None]
     if source == "rgb":

@@ -218,7 +218,8 @@ class Population(Stage, _Ranged):
         fields = self._fields or self._bound_to_shape(frame, "low", "high")._fields
         centres, sharpness, pixels, shape = fields
         responses = np.empty(frame.shape[: -len(shape)] + shape, np.float32)
-        _respond(frame.astype(float).ravel(), centres, sharpness, pixels, responses.ravel())
+        values = frame if frame.dtype == np.float32 else frame.astype(float)
+        _respond(values.ravel(), centres, sharpness, pixels, responses.ravel())
         return responses
 
     def output_space(self, space: Space[Any]) -> Box:

@@ -49,8 +49,8 @@ class InputNeurons:
 
     def new_state(self, count: int, size: int) -> tuple[Array, ...]:
         """Room for `size` neurons in each of `count` envs."""
-        membranes = np.zeros((2 if self.rule == "lif" else 0, count, size))
-        return np.zeros((count, size), np.int32), *membranes
+        counters = np.zeros((count, size), np.int32)
+        return (counters, np.zeros((count, size))) if self.rule == "lif" else (counters,)
 
     def advance(self, values: Array, first: Array, keys: Array, state: tuple[Array, ...]) -> Array:
         """The planes `(B, planes, N)` of one window, for `values` `(B, N)`. Moves `state` on."""
@@ -96,29 +96,33 @@ def _leak(
     decay: float,
     threshold: float,
     refractory: int,
-    rests: Array,
+    ages: Array,
     membranes: Array,
-    lacks: Array,
 ) -> None:
-    """A constant input x has charged a membrane to `x * (1 - lack)`. So the test is made on x as
-    float32, in the terms of the encoder's table, and no rounding can tell the two apart."""
+    """`ages` count the steps of charging, from below 0 in a refractory period.
+
+    A constant input x charges a membrane to `x * (1 - decay**age)`. Within rounding of the
+    threshold, that x is put to the encoder's own test, so that the two never differ.
+    """
     for env in np.flatnonzero(first):
-        rests[env], membranes[env], lacks[env] = 0, 0, 1
-    x, rest, v, lack = values.ravel(), rests.ravel(), membranes.ravel(), lacks.ravel()
-    least, gain = np.nextafter(f32(threshold), f32(1)), 1 - decay
+        ages[env], membranes[env] = 0, 0
+    x, age, v, gain = values.ravel(), ages.ravel(), membranes.ravel(), 1 - decay
+    close, sure = threshold * (1 - 3e-7), threshold * (1 + 3e-7)
+    least, after_spike = np.nextafter(f32(threshold), f32(1)), i32(-refractory)
     for start in range(0, len(x), _TILE):
         tile = range(np.uint64(start), np.uint64(min(start + _TILE, len(x))))
         for t in range(steps):
-            word = words[t // 8].ravel()
+            word, in_doubt = words[t // 8].ravel(), i32(0)
             for i in tile:
-                now, left = v[i] * decay + x[i] * gain, max(lack[i] * decay, _NEGLIGIBLE)
-                inverse, is_awake = 1 / (1 - left), rest[i] == 0
-                fired = is_awake & (f32(now * inverse) >= max(f32(threshold * inverse), least))
-                charges = is_awake & (not fired)
-                v[i] = now if charges & (now > _NEGLIGIBLE) else 0.0
-                lack[i] = left if charges else 1.0
-                rest[i] = i32(refractory) if fired else max(i32(rest[i] - 1), i32(0))
-                word[i] = i32(word[i] * 2) + i32(fired)
+                now = v[i] * decay + (x[i] if age[i] >= 0 else f32(0)) * gain
+                fired = now >= sure
+                v[i] = 0.0 if fired | (now < _NEGLIGIBLE) else now
+                age[i] = after_spike if fired else min(i32(age[i] + 1), i32(2**30))
+                word[i], in_doubt = i32(word[i] * 2) + i32(fired), i32(in_doubt | i32(v[i] > close))
+            for i in tile if in_doubt else range(np.uint64(0), np.uint64(0)):
+                share = 1 - decay ** float(age[i]) if v[i] > close else 1.0
+                if v[i] > close and f32(v[i] / share) >= max(f32(threshold / share), least):
+                    v[i], age[i], word[i] = 0, after_spike, word[i] + 1
 
 
 @kernel
