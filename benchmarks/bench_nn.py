@@ -1,13 +1,17 @@
-"""Fields that learn and their spikes, forward and backward, against SpikingJelly's."""
+"""Fields, their spikes and the LIF layers, forward and backward, against other libraries."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
+from gymnasium.spaces import Discrete
 
 from benchmarks.timing import Figure, duration, interleaved
 from spikeenv.encoders import RegularEncoder
 from spikeenv.nn import GaussianFields, Spikes
+from spikeenv.training._network import BuiltInNetwork
 from spikeenv.training._neurons import SpikingLayer, _in_torch
+from spikeenv.training._settings import settings_for
 from tests import peers
 
 BATCH, VALUES, FIELDS, SIGMA = 256, 17, 10, 0.15**0.5
@@ -17,6 +21,7 @@ def figures() -> Iterator[Figure]:
     yield _against_spikingjelly(steps=5, target=3)
     yield _against_spikingjelly(steps=16, target=6)
     yield _lif_kernels()
+    yield _against_snntorch()
 
 
 def _against_spikingjelly(steps, target):
@@ -62,4 +67,35 @@ def _lif_kernels():
         seconds["torch"] / seconds["kernels"],
         f"{duration(seconds['kernels'])}; as a torch loop {duration(seconds['torch'])}",
         1.15,
+    )
+
+
+def _against_snntorch():
+    shape = (4, 10, 10)  # MinAtar's Breakout
+    ours = BuiltInNetwork(shape, 3, replace(settings_for(Discrete(3)), network="conv"))
+    neurons = peers.load("snntorch").Leaky(0.75, 0.5, reset_mechanism="zero")
+    spikes = torch.rand(BATCH, *shape).lt(0.1).float().repeat(5, 1, 1, 1, 1)
+
+    def theirs(x):
+        x = x.flatten(2)
+        for layer in ours.layers:
+            inputs, trains = layer.synapses(x), []
+            current = membrane = torch.zeros_like(inputs[0])
+            for step in inputs:
+                current = 0.5 * current + step
+                fired, membrane = neurons(current, membrane)
+                trains.append(fired)
+            x = torch.stack(trains)
+        return ours.readout(x)
+
+    def run(network):
+        network(spikes).square().sum().backward()
+
+    torch.testing.assert_close(ours(spikes), theirs(spikes))
+    seconds = interleaved({"ours": lambda: run(ours), "theirs": lambda: run(theirs)})
+    return Figure(
+        "The convolutional network, forward and backward: times faster than in snnTorch",
+        seconds["theirs"] / seconds["ours"],
+        f"{duration(seconds['ours'])}; snnTorch {duration(seconds['theirs'])}",
+        1.5,
     )

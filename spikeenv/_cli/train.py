@@ -47,7 +47,7 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
     add_carry_option(parser)
-    add("--network", metavar="NAME", help="dense, or your own as MODULE:NAME or FILE.py:NAME")
+    add("--network", metavar="NAME", help="dense, conv, or yours: MODULE:NAME or FILE.py:NAME")
     add("--hidden", nargs="+", type=int, metavar="N", help="the built-in dense layers' sizes")
     add("--memory", action="store_true", help="its neurons live on between decisions")
     add("--learning-rate", type=float, metavar="RATE", help="Adam's (default: by the actions)")

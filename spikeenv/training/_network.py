@@ -17,7 +17,7 @@ from spikeenv.preprocess._learned_fields import LearnedFields
 from spikeenv.training._contract import check, has_state, zeroed
 from spikeenv.training._heads import Head
 from spikeenv.training._input_spikes import InputSpikes
-from spikeenv.training._neurons import SpikingLayer
+from spikeenv.training._neurons import LONGEST_SIDE, Convolution, SpikingLayer
 from spikeenv.training._settings import Settings
 
 _FIELDS, _CRITIC_WIDTH = 10, 128
@@ -91,16 +91,24 @@ class Readout(nn.Linear):
             return super().forward(input.mean(0))
 
 
-class DenseNetwork(nn.Module):
-    """Spikes `(T, B, ...)` through LIF `layers` of these sizes to a `readout`, `(B, outputs)`."""
+class BuiltInNetwork(nn.Module):
+    """Spikes `(T, B, ...)` through LIF `layers` to a `readout`, `(B, outputs)`."""
 
-    memory = False
-
-    def __init__(self, shape: Sequence[int], outputs: int, sizes: Sequence[int]) -> None:
+    def __init__(self, shape: Sequence[int], outputs: int, settings: Settings) -> None:
         super().__init__()
-        pairs = itertools.pairwise([math.prod(shape), *sizes])
-        self.layers = nn.Sequential(*(SpikingLayer(*pair, self.memory) for pair in pairs))
-        self.readout = Readout(sizes[-1], outputs)
+        self.layers = layers = nn.Sequential()
+        if settings.network == "conv" and min([0, 0, *shape][-2:]) < 3:
+            raise ValueError(
+                f"network='conv' needs pictures (..., H, W) in [0, 1], at least 3 pixels a side, "
+                f"but the input has shape {shape}. Leave network out."
+            )
+        while settings.network == "conv" and (not layers or max(shape[1:]) > LONGEST_SIDE):
+            filters = Convolution(shape, is_first=not layers)
+            shape = filters.output_shape
+            layers.append(SpikingLayer(filters, math.prod(shape), settings.memory))
+        for pair in itertools.pairwise([math.prod(shape), *settings.hidden]):
+            layers.append(SpikingLayer(*pair, settings.memory))
+        self.readout = Readout(settings.hidden[-1], outputs)
         with torch.no_grad():  # so that play begins at random
             self.readout.weight *= 0.1
             self.readout.bias.zero_()
@@ -109,10 +117,8 @@ class DenseNetwork(nn.Module):
         return self.readout(self.layers(spikes.flatten(2)))
 
 
-class NetworkWithMemory(DenseNetwork):
+class NetworkWithMemory(BuiltInNetwork):
     """The same, which also takes and returns a list of its layers' states."""
-
-    memory = True
 
     def forward(self, spikes: Tensor, state: Sequence[Any] | None = None) -> Any:
         spikes, state = spikes.flatten(2), list(state or [None] * len(self.layers))
@@ -126,8 +132,8 @@ def network_for(
 ) -> nn.Module:
     """The built-in network or the user's, for one env's spikes of this shape, `(T, ...)`."""
     if not callable(settings.network):
-        kind = NetworkWithMemory if settings.memory else DenseNetwork
-        return kind(spikes[1:], outputs, settings.hidden).to(device)
+        kind = NetworkWithMemory if settings.memory else BuiltInNetwork
+        return kind(spikes[1:], outputs, settings).to(device)
     if not isinstance(network := settings.network(spikes[1:], outputs), nn.Module):
         raise TypeError(f"network(shape, outputs) must make a torch.nn.Module, got {network!r}.")
     check(network.to(device).train(), spikes, outputs, device)
@@ -174,7 +180,7 @@ class Actor(nn.Module):
         spikes = self.spikes.in_a_row(self.inputs(frames)).flatten(2).mean(1, True)
         values[:-direct] = spikes[..., :-direct] = 0
         self.inputs.usual = values
-        if isinstance(self.network, DenseNetwork):
+        if isinstance(self.network, BuiltInNetwork):
             self.network.layers[0].usual_input = spikes.to(self.network.readout.weight)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,7 @@
 """A layer of leaky integrate-and-fire (LIF) neurons, run over the time steps of one decision."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,31 @@ from spikeenv.nn._operations import counted_as
 # PopSAN's neurons.
 _CURRENT_DECAY, _MEMBRANE_DECAY, _THRESHOLD = 0.5, 0.75, 0.5
 _REACH = 0.5  # of the surrogate gradient
+LONGEST_SIDE = 12  # of a picture that convolutions need not shrink
+
+
+class Convolution(torch.nn.Conv2d):
+    """3x3 filters on flat pictures of `shape`, `(T, B, C * H * W)`, with a stride of 2 if large.
+
+    Its output, and so the input of all but the first, has the channels last: torch is faster so.
+    """
+
+    def __init__(self, shape: Sequence[int], is_first: bool) -> None:
+        channels, sides, filters = math.prod(shape[:-2]), shape[-2:], 16 if is_first else 32
+        is_large = max(sides) > LONGEST_SIDE
+        super().__init__(channels, filters, 3, 1 + is_large, padding=int(is_large))
+        self.sides, self.is_first = sides, is_first
+        self.output_shape = (filters, *((n + 1) // 2 if is_large else n - 2 for n in sides))
+
+    def forward(self, input: Tensor, has_bias: bool = True) -> Any:
+        flat = input.reshape(*input.shape[:2], self.in_channels, -1).mT if self.is_first else input
+        pictures = flat.contiguous().view(-1, *self.sides, self.in_channels).movedim(3, 1)
+        currents = self._conv_forward(pictures, self.weight, self.bias if has_bias else None)
+        return currents.movedim(1, 3).reshape(*input.shape[:2], -1)
 
 
 class SpikingLayer(torch.nn.Module):
-    """Spikes `(T, B, inputs)` to spikes `(T, B, size)`, from rest.
+    """Spikes `(T, B, inputs)`, or a `Convolution`'s, to spikes `(T, B, size)`, from rest.
 
         c = 0.5 c + synapses(input[t]);  v = 0.75 v (1 - spike) + c;  spike = v > 0.5
 
@@ -32,17 +55,22 @@ class SpikingLayer(torch.nn.Module):
     usual_input: Tensor | None
     time_constants: Tensor | None
 
-    def __init__(self, inputs: int, size: int, memory: bool = False) -> None:
+    def __init__(self, inputs: int | Convolution, size: int, memory: bool = False) -> None:
         super().__init__()
-        self.synapses = torch.nn.Linear(inputs, size)
+        self.synapses = torch.nn.Linear(inputs, size) if isinstance(inputs, int) else inputs
+        kinds = len(self.synapses.weight)  # a filter's neurons are all alike
+        times = torch.logspace(-1, 1, kinds, 8).repeat(size // kinds)
         self.register_buffer("usual_input", None)
-        self.register_buffer("time_constants", torch.logspace(-1, 1, size, 8) if memory else None)
+        self.register_buffer("time_constants", times if memory else None)
 
     def forward(self, spikes: Tensor, state: Tensor | None = None) -> Any:
         inputs = self.synapses(spikes)
-        if self.usual_input is not None:
+        if (usual := self.usual_input) is not None:
             with counted_as():  # a constant bias
-                inputs = inputs - self.usual_input @ self.synapses.weight.T
+                if isinstance(self.synapses, Convolution):
+                    inputs = inputs - self.synapses.forward(usual, has_bias=False)
+                else:
+                    inputs = inputs - usual @ self.synapses.weight.T
         if self.time_constants is None:
             return lif(inputs, inputs.new_full(inputs.shape[2:], _CURRENT_DECAY), None)[0]
         decay = (-1 / len(inputs) / self.time_constants).exp()

@@ -81,8 +81,8 @@ def chosen(
                 "it, and a memory if it has forward(spikes, state)."
             )
         changes["network"] = network
-    elif network is not None:
-        one_of("network", network, ["dense"])
+    elif network is not None and one_of("network", network, ("dense", "conv")) == "conv":
+        changes["network"] = "conv"
     if hidden is not None:
         sizes = hidden if is_list(hidden) and len(hidden) else [hidden]
         changes["hidden"] = tuple(whole_number("hidden", size, 1) for size in sizes)

@@ -61,10 +61,11 @@ def train(
         folder: Gets `checkpoint.pt`, `summary.json`, `curve.png` and `play.gif`. None for no files.
         resume: Go on from the folder's checkpoint. A finished run is only loaded. It keeps its
             `preprocess` and `temporal`, if you leave those out.
-        network: The built-in "dense", or a class or function `network(shape, outputs)` that makes
-            your own module. Its `forward(spikes)` maps `(T, B, *shape)` to logits or means
-            `(B, outputs)`. Or its `forward(spikes, state)` returns `(outputs, state)`, where
-            `state` is None at first, then any nest of tensors with B first, zeroed at each reset.
+        network: The built-in "dense", which is the default, or "conv" for pictures. Or a class or
+            function `network(shape, outputs)` that makes your own module. Its `forward(spikes)`
+            maps `(T, B, *shape)` to logits or means `(B, outputs)`. Or its `forward(spikes, state)`
+            returns `(outputs, state)`, where `state` is None at first, then any nest of tensors
+            with B first, zeroed at each reset.
         hidden: The sizes of the built-in network's dense layers.
         memory: Whether its neurons keep their currents and membranes between decisions.
         learning_rate: Adam's first rate. By default it follows from the action space.

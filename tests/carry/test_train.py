@@ -44,7 +44,7 @@ def test_the_network_trains_on_the_spikes_of_the_agents_env(env, options, tmp_pa
         return learn(self, rollout, share_done)
 
     def note(module, given):
-        if type(module).__name__ == "DenseNetwork":
+        if type(module).__name__ == "BuiltInNetwork":
             (learned if torch.is_grad_enabled() else played).append(given[0].transpose(0, 1))
 
     monkeypatch.setattr(_train, "ROLLOUT_STEPS", 12)

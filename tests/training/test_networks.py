@@ -105,6 +105,36 @@ def test_a_cue_is_recalled_by_one_env_and_by_a_batch(choice):
         assert info["game"]["score"] == 1
 
 
+class Corner(Cue):
+    """The cue is a lit corner of a picture, and stays unless it is `brief`."""
+
+    observation_space = spaces.Box(0, 1, (1, 5, 14))
+
+    def __init__(self, brief):
+        self.brief = brief
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.picture = np.zeros((1, 5, 14), np.float32)
+        self.picture[0, 2:, :3] = self.picture[0, :3, -3:] = self.wanted
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture * (not self.brief), *super().step(action)[1:]
+
+
+@pytest.mark.parametrize("memory", [False, True])
+def test_the_convolutional_network_learns_from_pictures(memory, tmp_path):
+    def make():
+        return Corner(brief=memory)
+
+    choices = {"network": "conv", "memory": memory, "hidden": 16, "learning_rate": 0.005}
+    agent = train(make, steps=3072, preprocess=None, folder=tmp_path, **choices, **QUICK)
+    assert load(tmp_path, make).evaluate(games=30).all()
+    # Of the 3x3 filters' places, 7 rows by 20 columns lie inside the picture.
+    assert agent.costs["dense"] == 5 * (16 * 7 * 20 + 16 * 3 * 7 * 16 + 16 * 2)
+
+
 def test_the_state_counts_each_envs_own_episode_in_play_and_in_learning(monkeypatch):
     class Clocked(gymnasium.Env):
         """Shows its age, and ends at random."""
@@ -194,6 +224,7 @@ def from_below(self, spikes, state):
         (lambda shape, n: None, "must make a torch.nn.Module"),
         (Rates((10,), 1), "not a module"),
         ("dnese", "Did you mean 'dense'"),
+        ("conv", r"needs pictures.*shape \(10,\)"),
     ],
 )
 def test_a_broken_contract_is_named_before_a_file_is_written(network, words, tmp_path):

@@ -8,7 +8,7 @@ from torch.distributions import Categorical, Normal
 
 from spikeenv._core.seeding import seeded_globals
 from spikeenv.training._heads import head_for
-from spikeenv.training._neurons import SpikingLayer
+from spikeenv.training._neurons import Convolution, SpikingLayer
 from spikeenv.training._ppo import RewardScale, advantages_of
 from spikeenv.training._settings import settings_for
 
@@ -46,6 +46,24 @@ def test_the_layer_has_snntorchs_spikes_and_gradients(dtype, memory):
     expected = torch.autograd.grad(theirs, leaves, gradient)
     found = torch.autograd.grad(ours, leaves, gradient)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize(("shape", "stride"), [((2, 10, 7), 1), ((2, 3, 13, 6), 2), ((4, 20), 2)])
+def test_a_convolutional_layer_fires_as_a_dense_one_with_the_same_synapses(shape, stride, is_first):
+    filters, size = Convolution(shape, is_first).double(), np.prod(shape).item()
+    pixels, sides = torch.eye(size).double(), shape[-2:]
+    pixels = (
+        pixels.view(size, -1, *sides) if is_first else pixels.view(size, *sides, -1).movedim(3, 1)
+    )
+    weight = torch.conv2d(pixels, filters.weight, None, stride, stride - 1)
+    assert weight.shape[1:] == filters.output_shape
+    ours, dense = (SpikingLayer(each, weight[0].numel()).double() for each in (filters, size))
+    weight, bias = weight.movedim(1, 3), filters.bias.repeat(weight[0, 0].numel())
+    dense.synapses.load_state_dict({"weight": weight.flatten(1).T, "bias": bias})
+    ours.usual_input = dense.usual_input = torch.rand(5, 1, size).double()
+    spikes = torch.rand(5, 9, size).round().double()
+    assert ours(spikes).equal(dense(spikes)) and 0.1 < ours(spikes).mean() < 0.9
 
 
 def test_an_exported_layer_computes_its_spikes():
