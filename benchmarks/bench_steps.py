@@ -86,6 +86,6 @@ def figures() -> Iterator[Figure]:
     for encoder in (PoissonEncoder(8), RegularEncoder(8)):
         env = GymEnvironment("CartPole-v1", encoder, preprocess=["auto", Population(10)])
         work = f"CartPole, `Population(10)`, {type(encoder).__name__}, T=8"
-        yield against_bare(work, env, gymnasium.make("CartPole-v1"), 4, steps=500)
+        yield against_bare(work, env, gymnasium.make("CartPole-v1"), 4.5, steps=500)
 
     yield first_spike()

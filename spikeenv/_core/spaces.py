@@ -144,9 +144,8 @@ def as_array(values: Any, space: Space[Any]) -> Array:
         return as_declared(values, space)
     if len(values) == 1:
         return one[None]
-    return (
-        np.stack(values) if one.ndim > 1 else np.array(values)
-    )  # `stack` keeps an image's strides
+    # `stack` keeps an image's strides, and `array` is quicker over many small vectors.
+    return np.stack(values) if one.ndim > 1 else np.array(values)
 
 
 def is_built_in(stage: object) -> bool:

@@ -140,8 +140,8 @@ class Observer:
                 raise ValueError(f"Expected {len(first)} observations, got {len(frames)}.")
             if self.temporal is not None:
                 outputs = self.temporal._advance(frames, first, state[1])
-            self.inputs, keys = outputs, state[0].copy()
-            _count_on(state[0])
+            self.inputs, keys = outputs, np.empty(len(first), np.int64)
+            _count_on(state[0], keys)
             if self.carry is not None:
                 outputs = self.carry.advance(outputs, first, keys, state[2])
         except Exception as error:
@@ -190,6 +190,6 @@ def _arrays(state: State) -> Iterator[Array]:
 
 
 @kernel
-def _count_on(keys: Array) -> None:
-    for env in range(len(keys)):
-        keys[env] = 0 if keys[env] == KEY_COUNT - 1 else keys[env] + 1
+def _count_on(next_keys: Array, keys: Array) -> None:
+    for env, key in enumerate(next_keys[: len(keys)]):
+        keys[env], next_keys[env] = key, 0 if key == KEY_COUNT - 1 else key + 1

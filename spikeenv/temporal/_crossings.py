@@ -38,7 +38,7 @@ class _Crossings(CountingStage):
         raise NotImplementedError
 
     def _to_scale(self, frame: Array) -> Array:
-        return frame.astype(np.float64)
+        return frame
 
     def _from_scale(self, values: Array) -> Array:
         return values
@@ -226,7 +226,7 @@ def _cross(
             threshold = up[i] if rise > 0 else down[i]
             count = min(np.floor(abs(rise) / threshold + slack), limit)
             references[env, i] += math.copysign(count * threshold, rise)
-            events = count / most if most else count > 0
+            events = count / most if most > 1 else count > 0
             out[env, 0, i], out[env, 1, i] = (events, 0.0) if rise > 0 else (0.0, events)
 
 
