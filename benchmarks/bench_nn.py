@@ -97,5 +97,5 @@ def _against_snntorch():
         "The convolutional network, forward and backward: times faster than in snnTorch",
         seconds["theirs"] / seconds["ours"],
         f"{duration(seconds['ours'])}; snnTorch {duration(seconds['theirs'])}",
-        1.5,
+        2,
     )

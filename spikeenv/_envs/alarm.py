@@ -38,7 +38,8 @@ class Alarm:
         self._all_fire = torch.device(codec.device).type == "meta"
         self._fired: Any = False  # (B, neurons of the parts)
         self._peaks: Any = -np.inf  # the highest value of each element of each env's frames
-        self._seen, self._peaks_halfway = 0, self._peaks
+        self._peaks_halfway: Any = None
+        self._seen = 0
 
     def see(self, frames: Array, spikes: torch.Tensor, reports: list[Report | None]) -> None:
         """Take note of a batch of frames and spikes, and of what each observer has found."""

@@ -157,7 +157,7 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
     is_temporal, counts = temporal is not None, getattr(change_code, "max_events", None) is not None
     is_large = math.prod(inputs.shape) > _MOST_NAMED
     # In a picture, a pixel that hardly changes hardly matters. A vector's units may all differ.
-    weights = inputs.values.var(0) if len(inputs.shape) > 1 else np.ones(len(inputs.places))
+    weights = _pixel_weights(inputs) if len(inputs.shape) > 1 else np.ones(len(inputs.places))
     unnamed = (inputs.values != inputs.values[0]).any(0)
     judged = int(unnamed.sum())
     for kind, (faulty, figures) in _faults(inputs, is_temporal, counts, _windows_read(env)).items():
@@ -184,6 +184,16 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
             mend += f"  # as the entry of {name}" * is_by_part
         how_many = (int(faulty.sum()), judged) if is_large else None
         yield Finding(kind, tuple(names), float(figure), mend, how_many)
+
+
+def _pixel_weights(inputs: Inputs) -> Array:
+    """Each pixel's variance, in the units of its own channel, which may be far from another's."""
+    weights: Array = inputs.values.var(0)
+    channels = inputs.places // math.prod(inputs.shape[1:]) * (len(inputs.shape) > 2)
+    for channel in np.unique(channels):
+        own = channels == channel
+        weights[own] /= np.abs(inputs.values[:, own]).max() ** 2 or 1
+    return weights
 
 
 def _faults(

@@ -67,8 +67,13 @@ class Agent:
         games, seed = whole_number("games", games, 1), whole_number("seed", seed)
         drop = real_number("drop", drop, minimum=0, maximum=1)
         jitter = real_number("jitter", jitter, minimum=0)
+        if jitter and self._actor.spikes.encoder.steps == 1:
+            raise ValueError(
+                "jitter moves spikes within their window, and this agent's has one time step. "
+                "Leave jitter out, or use drop."
+            )
         policy = Player(self._actor, flag("sample", sample))
-        envs = self._task.batch(games, autoreset="hold", **self.env_options)
+        envs = self._task.scoring_batch(games, autoreset="hold", **self.env_options)
         with envs, one_torch_thread():
             return scores_under_noise(envs, policy, self.network, seed, drop, jitter)[0]
 

@@ -27,6 +27,7 @@ from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.windows import refuse_short_window
 from spikeenv._wrappers.base import wrappers_of
 from spikeenv._wrappers.ids import make_env
+from spikeenv._wrappers.scoring import with_true_rewards
 from spikeenv._wrappers.stack import tuned_for
 from spikeenv.encoders import RegularEncoder
 from spikeenv.nn._spikes import slope_of
@@ -99,6 +100,11 @@ class Task:
     def batch(self, count: int, **options: Any) -> BatchedEnvironment:
         """New envs with these options."""
         return BatchedEnvironment(self.source, count, **options, **self._batch_options)
+
+    def scoring_batch(self, count: int, **options: Any) -> BatchedEnvironment:
+        """The same, but in the task's own rewards."""
+        source = with_true_rewards(self.source)
+        return BatchedEnvironment(source, count, **options, **self._batch_options)
 
     def play(self, steps: int, policy: Policy | None = None) -> list[Info]:
         """The info of that many observations, from one seed. With no `policy`, at random."""
@@ -187,7 +193,8 @@ class Task:
 
     def options_for(self, actor: Actor) -> dict[str, Any]:
         """Those of an env that gives `actor` its input spikes."""
-        options = {**self.env_options, "encoder": self.encoder}
+        # With time first, as many envs as time steps would be read with their axes swapped.
+        options = {**self.env_options, "encoder": self.encoder, "time_first": False}
         if (fields := actor.inputs.as_stage()) is None:
             return options
         parsed = FrameOptions(**self.env_options)

@@ -125,7 +125,7 @@ def train(
         env_options = task.options_for(actor)
         figures = kept = stored.figures(steps, games) if stored else None
         if figures is None:
-            with task.batch(games, **env_options) as envs:
+            with task.scoring_batch(games, **env_options) as envs:
                 figures = assess(envs, Player(actor), made)
             figures["cpu_seconds"] = notes.cpu_seconds
         agent = Agent(task, actor, Player(actor), made, env_options, curve, steps=steps, **figures)

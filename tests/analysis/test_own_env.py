@@ -414,3 +414,10 @@ def test_a_pictures_channels_in_other_units_get_their_own_ranges():
     colour_and_depth = np.random.default_rng(0).random((20, 16, 16, 2)) * [1, 1000]
     env = Scripted(spaces.Box(0, np.inf, (16, 16, 2), np.float64), colour_and_depth)
     assert fit_stages(env, steps=20) == [Axes("HWC"), Rescale((0, 0), (1, 1000))]
+
+
+def test_a_silent_channel_is_found_beside_one_in_larger_units():
+    pictures = np.random.default_rng(0).random((60, 2, 8, 8)) * [[[1]], [[1000]]]
+    game = Scripted(spaces.Box(0, 1000, (2, 8, 8)), pictures.astype("f"))
+    env = spikeenv.GymEnvironment(game, spikeenv.encoders.RegularEncoder(8), preprocess="auto")
+    assert [found.kind for found in spikeenv.diagnose(env, steps=60, progress=False)] == ["silent"]
