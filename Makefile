@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CONSTRAINTS ?= requirements/constraints.txt
-INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
+# Compiling every module of every package would take longer than installing them.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
 
 .PHONY: demo test test-browser lint bench notebooks
 
