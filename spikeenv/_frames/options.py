@@ -9,8 +9,8 @@ from spikeenv._core.arguments import flag, set_fields, whole_number
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._frames.preprocess_argument import checked_items
 from spikeenv._frames.rules import EpisodeRules
-from spikeenv.temporal import DeltaHistory
-from spikeenv.temporal._chain import as_temporal
+from spikeenv.temporal import DeltaHistory, SigmaDelta
+from spikeenv.temporal._chain import as_temporal, stages_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,8 @@ class FrameOptions:
             carry=flag("carry", self.carry),
             keep_raw=flag("keep_raw", self.keep_raw),
         )
+        if self.carry:
+            set_fields(self, temporal=unrounded(self.temporal))
         if self.clip_rewards is not None:
             set_fields(self, clip_rewards=flag("clip_rewards", self.clip_rewards))
         if self.history_length is None and whole_number("delta", self.delta, 1) != 1:
@@ -83,6 +85,15 @@ class FrameOptions:
         if self.env_kwargs or self.render_mode not in (None, render_mode):
             name = "env_kwargs" if self.env_kwargs else "render_mode"
             raise ValueError(f"{name} applies only to an id. Give it where you make the env.")
+
+
+def unrounded(temporal: Any) -> Any:
+    """`temporal` for carried neurons, which do the job of a last `SigmaDelta`, and more evenly."""
+    if isinstance(temporal, Mapping):
+        each = {key: unrounded(own) for key, own in temporal.items()}
+        return temporal if each == temporal else each
+    *earlier, last = stages_of(temporal) or [None]
+    return as_temporal(earlier) if type(last) is SigmaDelta else temporal
 
 
 def _checked_temporal(temporal: object) -> Any:

@@ -20,6 +20,7 @@ from spikeenv.encoders import (
     RegularEncoder,
     RepeatEncoder,
 )
+from spikeenv.temporal import FrameStack, SigmaDelta
 from tests import peers
 from tests.fakes import Scripted
 
@@ -99,8 +100,9 @@ def test_the_rates_at_one_time_step_a_window():
     assert played([[0.99]], RegularEncoder(1), 1000).sum() == 990
 
 
-def test_a_faint_input_fires_evenly_and_not_on_a_windows_last_step():
-    times = np.flatnonzero(played([[0.04]], RegularEncoder(20), 50))
+@pytest.mark.parametrize("temporal", [None, SigmaDelta(20), [FrameStack(1), SigmaDelta(20)]])
+def test_a_faint_input_fires_evenly_and_not_on_a_windows_last_step(temporal):
+    times = np.flatnonzero(played([[0.04]], RegularEncoder(20), 50, temporal=temporal))
     assert (len(times), set(np.diff(times))) == (40, {25})
 
 

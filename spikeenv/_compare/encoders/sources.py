@@ -41,6 +41,9 @@ def open_sources(
     variants = dict(_variants(pipelines, options))
     has_carry = isinstance(source, SpikingEnv) and source._frame_options.carry
     carry = {name: flag("carry", own.pop("carry", has_carry)) for name, own in variants.items()}
+    for name, own in variants.items():
+        if carry[name] and "temporal" in own:
+            own["temporal"] = FrameOptions(temporal=own["temporal"], carry=True).temporal
     asked = [name for own in variants.values() for name in own]
     if asked and isinstance(source, SpikingEnv | Recording):
         raise ValueError(

@@ -11,6 +11,7 @@ import ipywidgets
 from IPython.display import display
 
 from spikeenv._core.warning import SpikeWarning
+from spikeenv._frames.options import unrounded
 from spikeenv.encoders import Encoder, PoissonEncoder
 from spikeenv.plot._explorer import offers
 from spikeenv.plot._explorer.code import code_for
@@ -142,7 +143,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         choice = self._preprocess.name
         clip = self._kept("Playing…", type(source).clip, source, choice)
         self._temporal.offer(offers.stages_for(clip, self._temporal.originals))
-        clip = self._kept("Making the frames…", through, clip, self._temporal.shown.value())
+        stage, carry = self._temporal.shown.value(), self._carry.value
+        clip = self._kept("Making the frames…", through, clip, unrounded(stage) if carry else stage)
         for menu in self._encoders:
             menu.offer(offers.encoders_for(clip.frames.space, menu.originals))
 
@@ -152,7 +154,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         elif last.clip.frames.neurons.sides != clip.frames.neurons.sides:
             self._region = None
         encoders = list(filter(None, (menu.shown.value() for menu in self._encoders)))
-        responses, step, carry = [], self._step.value, self._carry.value
+        responses, step = [], self._step.value
         for letter, encoder in zip("AB", encoders, strict=False):
             trial = self._kept(
                 f"Encoding with {letter}…", Trial, source, choice, clip, encoder, carry
