@@ -1,6 +1,7 @@
-"""Synaptic operations, counted as NeuroBench does (Yik et al. 2023, arXiv:2304.04640)."""
+"""A network's costs, counted as NeuroBench does (Yik et al. 2023, arXiv:2304.04640)."""
 
 import contextlib
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -10,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.module_tracker import ModuleTracker
-from torch.utils.weak import WeakIdKeyDictionary
 
 from spikeenv._core.arguments import real_number
-from spikeenv.nn._products import Product, matrix_product, products_of, summed_product
+from spikeenv.nn._activations import Activations, is_spiking
+from spikeenv.nn._products import Product, cannot_count, matrix_product, products_of
+from spikeenv.nn._terms import PendingTerms
 from spikeenv.nn._weights import Made, Weights, tensors_in
 
-_SUMS, _SCALINGS = ("sum", "mean"), ("mul", "div", "neg", "_to_copy")
 # Beside the pointwise ones, the operators that may take a weight and an input, and sum no products.
 _HARMLESS = re.compile(
     r"aten\.(.*(norm|index|scatter|gather|copy|fill|loss|foreach|fused_(adam|sgd)|fake_quant|prelu"
@@ -69,8 +70,36 @@ class Operations:
         )
 
 
+class Costs(Operations):
+    """The operations of a whole network, and NeuroBench's other figures of it."""
+
+    def __init__(self, network: nn.Module, held: dict[int, Tensor]) -> None:
+        super().__init__()
+        self._network, self._held, self._activations = network, held, Activations()
+        self._uses: dict[int, Any] = {}  # of each weight: its size, the non-zeros used, and all
+
+    @property
+    def footprint(self) -> int:
+        """The bytes of its parameters, saved buffers and other weights used, each once."""
+        saved = set(tensors_in(*self._network.state_dict(keep_vars=True).values()))
+        saved |= {self._held[source] for source in self._uses}
+        return sum(tensor.size().numel() * tensor.dtype.itemsize for tensor in saved)
+
+    @property
+    def connection_sparsity(self) -> float:
+        """The share of zeros among the weights, as they entered the products; NaN before any."""
+        uses = [(size, int(connected) / used) for size, connected, used in self._uses.values()]
+        total = sum(size for size, _ in uses)
+        return 1 - sum(size * share for size, share in uses) / total if total else math.nan
+
+    @property
+    def activation_sparsity(self) -> float:
+        """The share of zeros among the outputs of its neurons; NaN if no module holds any."""
+        return self._activations.sparsity(set(map(self._network.get_submodule, self.layers)))
+
+
 @contextlib.contextmanager
-def count_operations(network: nn.Module) -> Iterator[Operations]:
+def count_operations(network: nn.Module) -> Iterator[Costs]:
     """Count the sums of products with `network`'s weights within a `with` block.
 
     They are found among torch's operators, so any layer or function counts. An operator that takes
@@ -82,10 +111,12 @@ def count_operations(network: nn.Module) -> Iterator[Operations]:
     ...     _ = layer(torch.tensor([[1.0, 0.0, 1.0]]))
     >>> operations
     Operations(accumulates=20, multiply_accumulates=0, dense=30)
+    >>> operations.footprint, operations.connection_sparsity
+    (160, 0.0)
     """
     if not isinstance(network, nn.Module):
         raise TypeError(f"count_operations needs a torch.nn.Module, got {network!r}.")
-    counter = _Counter(Weights(network))
+    counter = _Counter(network)
     with contextlib.ExitStack() as undo:
         if "torch._dynamo" in sys.modules:  # compiled code would hide its operators
             undo.enter_context(torch.compiler.set_stance("force_eager"))
@@ -94,6 +125,10 @@ def count_operations(network: nn.Module) -> Iterator[Operations]:
         undo.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
         attention.set_fastpath_enabled(False)
         torch.clear_autocast_cache()
+        for module in network.modules():
+            if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+                hook = module.register_forward_hook(counter.total._activations, with_kwargs=True)
+                undo.enter_context(hook)
         _COUNTERS.append(undo.enter_context(counter))
         undo.callback(_COUNTERS.remove, counter)
         yield counter.total
@@ -114,13 +149,12 @@ def counted_as(*factors: Tensor) -> Iterator[None]:
 
 
 class _Counter(TorchDispatchMode):
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.total, self.paused, self._weights = Operations(), False, weights
+        self._weights = weights = Weights(network)
+        self.total, self.paused = Costs(network, weights.held), False
         self.total.layers = {name: Operations() for name in weights.layers}
-        self._factors: Any = WeakIdKeyDictionary()  # of elementwise products, until they are summed
-        self._picked: Any = WeakIdKeyDictionary()  # rows of a weight, and its layer
-        self._tracker = ModuleTracker()
+        self._terms, self._tracker = PendingTerms(weights), ModuleTracker()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -137,23 +171,11 @@ class _Counter(TorchDispatchMode):
         result, name = func(*args, **kwargs), func.overloadpacket.__name__.rstrip("_")
         weights, given = self._weights, tensors_in(*args, *kwargs.values())
         if torch.ScriptObject in map(type, args) and func.namespace != "profiler":
-            raise _cannot_count(func, "")  # a quantized layer packs its weights so
-        if given and not weights.knows_any(given) and name not in (*_SUMS, *_SCALINGS):
+            raise cannot_count(func, "")  # a quantized layer packs its weights so
+        if given and not weights.knows_any(given) and not self._terms.among(given):
             return result
-        products = products_of(name, args, result)
-        own = [weights.is_own(x) for x in given[:2]]
-        if name in _SUMS and args[0] in self._factors:
-            products = summed_product(*self._factors[args[0]], *args[:2])
-        elif name in _SUMS and args[0] in self._picked:  # how many pairs they stand for is unknown
-            raise _cannot_count("a sum of indexed rows", self._picked[args[0]])
-        elif name in ("mul", "where") and sorted(own) == [False, True]:
-            self._factors[result] = sorted(given[:2], key=weights.is_own)
-        elif name in _SCALINGS and len(given) == 1 and given[0] in self._factors:
-            self._factors[result] = self._factors[given[0]]
-        elif name in ("index", "index_select", "embedding") and weights.is_matrix(given[0]):
-            if not own[1]:
-                self._picked[result] = weights[given[0]].layer
-        elif not products:
+        products = products_of(name, args, result) or self._terms.follow(func, args, given, result)
+        if not products:
             # Attention's mask follows its query, key and value.
             self._refuse_hidden_products(func, given[:3] if "scaled_dot" in name else given)
         # A product of parameters, such as two low-rank factors, only makes a weight.
@@ -170,27 +192,21 @@ class _Counter(TorchDispatchMode):
             layers = [self._weights[x].layer for x in given if self._weights.is_matrix(x)]
             has_input = any(self._weights[x].made < Made.STORED for x in given)
             if layers and has_input and not _HARMLESS.match(str(func)):
-                raise _cannot_count(func, layers[0])
+                raise cannot_count(func, layers[0])
 
     def add(self, product: Product) -> None:
         """Count `product`, if one of its factors is a weight."""
         (a, b), weights = product.factors, self._weights
-        origin, x = (weights[a], b) if weights[a][:2] > weights[b][:2] else (weights[b], a)
-        if origin.made > Made.NOTHING:
+        weight, x = (a, b) if weights[a][:2] > weights[b][:2] else (b, a)
+        if (origin := weights[weight]).made > Made.NOTHING:
             layer = self.total.layers.setdefault(origin.layer, Operations())
-            x = x.detach().to_dense()
-            effective, dense = product.pairs()
-            is_spiking = (x.sign() == x).all()
-            counts = (effective * is_spiking, effective * ~is_spiking, dense)
+            (effective, dense), adds = product.pairs(), is_spiking(x)
+            counts = (effective * adds, effective * ~adds, dense)
             layer._counts = [old + new for old, new in zip(layer._counts, counts, strict=True)]
-
-
-def _cannot_count(operator: object, layer: str) -> NotImplementedError:
-    whose = f"the weights of {layer!r}" if layer else "weights"
-    return NotImplementedError(
-        f"count_operations cannot count {operator}, which takes {whose}. Write that step with "
-        "float matrix products or convolutions, or count the other modules by themselves."
-    )
+            if used := weight.numel():
+                _, connected, before = self.total._uses.get(origin.source, (0, 0, 0))
+                connected = connected + weight.detach().to_dense().count_nonzero()
+                self.total._uses[origin.source] = origin.size or used, connected, before + used
 
 
 _COUNTERS: list[_Counter] = []

@@ -37,12 +37,12 @@ def products_of(name: str, args: Any, result: Any) -> list[Product]:
     return []
 
 
-def summed_product(x: Tensor, weight: Tensor, terms: Tensor, axes: Any = None) -> list[Product]:
-    """The sum of `terms`, `x * weight`. With one weight for all that are added, that is a gain."""
-    sizes = (1,) * (terms.ndim - weight.ndim) + weight.shape
-    if all(sizes[axis] == 1 for axis in axes or range(terms.ndim)):
-        return []
-    return [Product((x, weight), lambda: (((x != 0) & (weight != 0)).sum(), terms.numel()))]
+def cannot_count(operator: object, layer: str) -> NotImplementedError:
+    whose = f"the weights of {layer!r}" if layer else "weights"
+    return NotImplementedError(
+        f"count_operations cannot count {operator}, which takes {whose}. Write that step with "
+        "float matrix products or convolutions, or count the other modules by themselves."
+    )
 
 
 def matrix_product(a: Tensor, b: Tensor) -> Product:

@@ -26,6 +26,8 @@ class Origin(NamedTuple):
     from_matrix: bool = False  # whether a parameter of two or more axes went into it
     made: Made = Made.INPUT
     layer: str = ""
+    size: int = 0  # of the whole weight that it was made from
+    source: int = 0  # and that one's id
 
 
 _UNKNOWN = Origin()
@@ -36,25 +38,28 @@ class Weights:
 
     Attributes:
         layers: The names of the modules that hold a parameter of two or more axes.
+        held: The tensors that the modules hold, by id.
     """
 
     def __init__(self, network: nn.Module) -> None:
         self._origins: dict[int, Origin] = {}  # by id: torch's weak dictionaries are slow
-        self._held: dict[int, Tensor] = {}
+        self.held: dict[int, Tensor] = {}
         self._derived: dict[int, weakref.ref[Tensor]] = {}
         for path, module in network.named_modules():
             if type(module).__module__.startswith("spikeenv.nn."):
                 continue
             name = re.sub(r"\.?\bparametrizations\..*", "", path)
             for held in tensors_in(*tree_leaves(vars(module)), *module.buffers(False)):
-                self._held[id(held)] = held
-                self._origins.setdefault(id(held), Origin(False, Made.STORED, name))
+                self.held[id(held)] = held
+                origin = Origin(False, Made.STORED, name, held.size().numel(), id(held))
+                self._origins.setdefault(id(held), origin)
             for held in module.parameters(False):
                 is_matrix = nn.parameter.is_lazy(held) or held.ndim > 1
-                self._held[id(held)] = held
-                self._origins[id(held)] = Origin(is_matrix, Made.PARAMETERS, name)
+                self.held[id(held)] = held
+                origin = Origin(is_matrix, Made.PARAMETERS, name, held.size().numel(), id(held))
+                self._origins[id(held)] = origin
         self.layers = [origin.layer for origin in self._origins.values() if origin.from_matrix]
-        if not self.layers and not any(held.ndim for held in self._held.values()):
+        if not self.layers and not any(held.ndim for held in self.held.values()):
             raise ValueError(
                 f"{type(network).__name__} has no weights to count. Give the module that holds "
                 "them, before any quantizing or freezing."
@@ -89,6 +94,8 @@ class Weights:
                 origin = Origin(False, Made.NOTHING)
             elif made != {Made.PARAMETERS} or name in ("expand", "repeat"):  # as a first state is
                 origin = origin._replace(made=min(origin.made, Made.STORED))
+            if name in ("cat", "stack", "mm") and origin.made >= Made.STORED:  # a larger weight
+                origin = origin._replace(size=max(origin.size, result.numel()))
         self.set(result, origin)
         if name == "copy" and self.is_own(given[1]):  # perhaps into a part of a larger weight
             alive = tensors_in([reference() for reference in list(self._derived.values())])
@@ -98,7 +105,7 @@ class Weights:
     def set(self, result: Any, origin: Origin = _UNKNOWN) -> None:
         """Give each tensor of `result` this origin. A weight that learns in place keeps its own."""
         for tensor in tensors_in(result):
-            if (key := id(tensor)) in self._held:
+            if (key := id(tensor)) in self.held:
                 continue
             self._forget(key)
             if origin is not _UNKNOWN:

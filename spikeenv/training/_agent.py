@@ -25,7 +25,8 @@ class Agent:
         scores: Those of its evaluation, `(games,)`, with its best action at each step.
         random_scores: Those of random play, from the same seeds.
         costs: The means over a decision in that evaluation: "input_spikes", "accumulates",
-            "multiply_accumulates", "dense", and "energy" in joules.
+            "multiply_accumulates", "dense", and "energy" in joules. Also the network's "footprint"
+            in bytes, "connection_sparsity" and "activation_sparsity". NaN where unknown.
         steps: The env steps that it was trained for.
         games: The learning curve: for each game in training, the steps at its end and its score.
         cpu_seconds: The time that this process, and any that it resumed, worked on it.
@@ -87,6 +88,9 @@ class Agent:
             f"{costs['multiply_accumulates']:,.0f} multiply-accumulates a decision, "
             f"of {costs['dense']:,.0f} if dense",
             "energy": f"{costs['energy'] * 1e9:,.1f} nJ a decision, in the synapses alone",
+            "footprint": f"{costs['footprint']:,.0f} bytes",
+            "sparsity": f"{costs['connection_sparsity']:.1%} of the weights and "
+            f"{costs['activation_sparsity']:.1%} of the activations are zero",
             "trained": f"{self.steps:,} env steps in {self.cpu_seconds:,.0f} s of CPU time",
         }
         return "\n".join(f"{name:14}{text}" for name, text in lines.items())

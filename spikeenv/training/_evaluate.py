@@ -19,6 +19,7 @@ from spikeenv.nn import Spikes, count_operations
 
 # Some envs have no time limit, and a policy that is stuck in one would never finish.
 LONGEST_GAME = 10_000
+NETWORK_COSTS = ("footprint", "connection_sparsity", "activation_sparsity")  # not a decision's
 
 
 def evaluate(
@@ -137,5 +138,6 @@ def assess(envs: BatchedEnvironment, policy: Policy, network: Any) -> dict[str, 
     return {
         "scores": scores,
         "random_scores": evaluate(envs, None, max_steps=LONGEST_GAME),
-        "costs": {name: total / decisions for name, total in totals.items()},
+        "costs": {name: total / decisions for name, total in totals.items()}
+        | {name: getattr(operations, name, math.nan) for name in NETWORK_COSTS},
     }

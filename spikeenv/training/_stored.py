@@ -11,6 +11,7 @@ from spikeenv import encoders, preprocess, temporal
 from spikeenv._core.describe import differences
 from spikeenv._frames.rules import EpisodeRules
 from spikeenv.training._checkpoint_file import CheckpointFile
+from spikeenv.training._evaluate import NETWORK_COSTS
 
 SUMMARY, _TIME_LIMIT = "summary.json", "max_episode_steps"
 _BUILT_IN: dict[str, Any] = {"EpisodeRules": EpisodeRules, "Chain": lambda stages: stages} | {
@@ -76,7 +77,8 @@ class StoredRun:
         if (summary.get("steps"), len(summary.get("scores", ()))) != (steps, games):
             return None
         scores = {name: np.array(summary[name]) for name in ("scores", "random_scores")}
-        return {name: summary[name] for name in ("costs", "cpu_seconds")} | scores
+        costs = dict.fromkeys(NETWORK_COSTS, np.nan) | summary["costs"]  # older folders lack these
+        return {"costs": costs, "cpu_seconds": summary["cpu_seconds"]} | scores
 
 
 def _given_for(config: dict[str, Any]) -> dict[str, Any]:

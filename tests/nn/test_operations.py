@@ -99,6 +99,13 @@ WAYS = {
     "by rows": lambda m, x: [m.w.T @ row for row in x],
     "broadcast": lambda m, x: (x[:, :, None] * m.w).sum(1),
     "scaled": lambda m, x: (x[:, :, None] * m.w / 2).sum(1),
+    "reshaped": lambda m, x: (x[:, :, None] * m.w).reshape(2, 2, 2, 3).sum((1, 2)),
+    "transposed": lambda m, x: (x[:, :, None] * m.w).permute(2, 0, 1).reshape(6, 4).sum(1),
+    "split": lambda m, x: [terms.sum(1) for terms in (x[:, :, None] * m.w).unbind(2)],
+    "flipped in place": lambda m, x: (x[:, :, None] * m.w).transpose_(0, 1).flip(0).sum(0),
+    "pooled first": lambda m, x: (x[:, :, None] * m.w).mean(0).sum(0),
+    "with a gain": lambda m, x: (x[:, :, None] * m.w * m.gain[:3]).sum(1),
+    "after a reshaped gain": lambda m, x: ((x * m.gain).T.sum(1), x @ m.w),
     "where": lambda m, x: torch.where(x[:, :, None] != 0, m.w, 0).sum(1),
     "convolution": lambda m, x: F.conv1d(x[:, :, None], m.w.T[:, :, None]),
     "buffer": lambda m, x: x @ m.fixed,
@@ -126,6 +133,7 @@ def test_a_product_counts_however_it_is_written(way, mode):
     with mode(), count_operations(network) as operations:
         network(torch.tensor([[1.0, 0, 1, 0], [1, 1, 0, 1]]))
     assert totals(operations) == (3 + 0 + 3 + 1 + 2, 0, 2 * 12)
+    assert operations.connection_sparsity == 0.5
 
 
 @pytest.mark.parametrize(
@@ -185,6 +193,11 @@ def test_learning_and_other_networks_are_not_counted():
         (lambda m, x: torch.cdist(x, m.w.T, p=1), "cdist"),
         (lambda m, x: m.w[x[0] > 0].sum(0), "indexed rows"),
         (lambda m, x: F.embedding(x.long(), m.w).sum(1), "indexed rows"),
+        (lambda m, x: F.embedding(x.long(), m.w).flatten(1).sum(1), "indexed rows"),
+        (lambda m, x: torch.stack([x[:, :, None] * m.w]).sum(2), "after aten.stack"),
+        (lambda m, x: (x[:, :, None] * m.w + 1).tanh().sum(1), "after aten.add"),
+        (lambda m, x: (x[:, :, None] * m.w).cumsum(1), "cumsum"),
+        (lambda m, x: sum((x[:, :, None] * m.w).unbind(1)), "aten.add"),
     ],
 )
 def test_what_cannot_be_counted_is_named(way, name):

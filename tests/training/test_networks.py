@@ -83,6 +83,8 @@ def test_the_docs_networks_learn_and_load(name, library, tmp_path):
     )
     assert agent.scores.mean() > -0.25 > -0.4 > agent.random_scores.mean()
     assert agent.costs["accumulates"] > 0 == agent.costs["multiply_accumulates"]
+    hidden = agent.costs["accumulates"] - 128 * agent.costs["input_spikes"]  # one synapse each
+    assert agent.costs["activation_sparsity"] == pytest.approx(1 - hidden / (5 * 128))
     with pytest.raises(ValueError, match=f"your own {name}.*Give network="):
         load(tmp_path, Match)
     assert np.array_equal(load(tmp_path, Match, network=network).evaluate(games=50), agent.scores)

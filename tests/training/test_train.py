@@ -217,6 +217,7 @@ def test_a_folder_of_f52a766_plays_as_it_did_and_trains_on(tmp_path):
     assert play_one_game(env, noted) == agent.scores[0] == 500
     assert "".join(map(str, actions)) == (STORED / "actions.txt").read_text().strip()
     assert files_in(folder) == files_in(STORED)
+    assert np.isnan(agent.costs["footprint"]) and "nan bytes" in str(agent)
     later = train("CartPole-v1", steps=12_400, folder=folder, resume=True, **QUICK)
     assert later.games[: len(agent.games)] == agent.games and later.scores.min() > 200
 
@@ -350,6 +351,9 @@ def test_the_agent_plays_its_scores_and_spends_its_costs():
             "multiply_accumulates": 0,
             "dense": 5 * (40 * 128 + 128 * 2),
             "energy": 0.9e-12 * accumulates,
+            "footprint": 4 * (41 * 128 + 129 * 2),
+            "connection_sparsity": 0,
+            "activation_sparsity": 1 - hidden / (5 * 128),
         },
         rel=1e-3,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from spikeenv._core.aliases import Array
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv._wrappers.scoring import with_true_rewards
-from spikeenv.training._evaluate import assess, encoders_in, scores_under_noise
+from spikeenv.training._evaluate import NETWORK_COSTS, assess, encoders_in, scores_under_noise
 from spikeenv.training._task import ENV_OPTIONS
 
 CURVE_POINTS = 20
@@ -52,7 +52,8 @@ class Evaluation:
             "score_jittered": jittered,
             "random_score": found["random_scores"],
         }
-        del found["costs"]["dense"]
+        for name in ("dense", *NETWORK_COSTS):
+            del found["costs"][name]
         means = {name: float(values.mean()) for name, values in averaged.items()}
         return {**means, **found["costs"], "curve": curve.tolist()}
 
