@@ -2,7 +2,7 @@
 
 python -m tools.spike_penalty
 
-It takes about six minutes of one core. Runs are kept in runs/penalty and go on after a break.
+It takes about five minutes of one core. Runs are kept in runs/penalty and go on after a break.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from spikeenv.training import train
 
 DOCS = Path(__file__).parents[1] / "docs"
-PENALTIES, SEEDS, STEPS = (0, 0.1, 1, 10), (0, 1, 2), 100_000
+PENALTIES, SEEDS, STEPS = (0, 0.1, 1, 3, 10), (0, 1, 2), 100_000
 
 
 def run(penalty, seed, runs):
@@ -37,7 +37,7 @@ def run(penalty, seed, runs):
 def draw(rows):
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     ax, means = figure.add_subplot(), []
-    for penalty, marker in zip(PENALTIES, "osD^", strict=True):
+    for penalty, marker in zip(PENALTIES, "osDv^", strict=True):
         own = [(row["nanojoules"], row["score"]) for row in rows if row["spike_penalty"] == penalty]
         ax.scatter(*np.transpose(own), marker=marker, alpha=0.75, label=f"spike_penalty={penalty}")
         means.append(np.mean(own, 0))
