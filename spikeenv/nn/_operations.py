@@ -95,7 +95,8 @@ class Costs(Operations):
     @property
     def activation_sparsity(self) -> float:
         """The share of zeros among the outputs of its neurons; NaN if no module holds any."""
-        return self._activations.sparsity(set(map(self._network.get_submodule, self.layers)))
+        named = self._network.named_modules()
+        return self._activations.sparsity({module for name, module in named if name in self.layers})
 
 
 @contextlib.contextmanager

@@ -119,6 +119,15 @@ def test_a_pruning_mask_makes_zeros_and_takes_memory():
     assert (costs.footprint, costs.connection_sparsity, costs.accumulates) == (160, 0.25, 15)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_hides_only_the_neurons():
+    network = torch.jit.script(nn.Sequential(nn.Linear(3, 2), nn.ReLU()))
+    with count_operations(network) as costs:
+        network(torch.ones(3))
+    assert (costs.footprint, costs.connection_sparsity) == (32, 0)
+    assert math.isnan(costs.activation_sparsity)
+
+
 def test_input_spikes_are_no_activations():
     network = nn.Sequential(nn.Sequential(Spikes(RegularEncoder(4))), nn.Linear(3, 2), nn.Tanh())
     with count_operations(network) as costs:
