@@ -16,6 +16,8 @@ COMMANDS = {
     "compare-agents": "train agents with each encoder, and compare their scores",
     "record": "write games to an HDF5 recording",
     "train": "train a spiking agent by PPO, and score it",
+    "play": "score a trained agent, also under noise, and draw it",
+    "export": "write a trained agent's network as a NIR graph",
 }
 
 

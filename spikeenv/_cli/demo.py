@@ -33,8 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
     output = gif_path(typed_path(arguments.output))
     check_output(output, "spikeenv demo")
     encoder, options = env_arguments(arguments)
-    render_mode = _render_mode(arguments.id)
-    with GymEnvironment(arguments.id, encoder, render_mode=render_mode, **options) as env:
+    mode = render_mode(arguments.id)
+    with GymEnvironment(arguments.id, encoder, render_mode=mode, **options) as env:
         # The game is played twice, so that neither compiling nor rendering is on the clock.
         animation = episode(env, min(steps, _MOST_DRAWN) + 1, seed=seed, progress=True)
         spikes, speed = _measure(env, steps, seed)
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"wrote        {output}" + f" (the first {_MOST_DRAWN} steps)" * (steps > _MOST_DRAWN))
 
 
-def _render_mode(env_id: str) -> str | None:
+def render_mode(env_id: str) -> str | None:
     """None unless the env can draw itself here, which may need pygame, OpenGL or a display."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display
     try:

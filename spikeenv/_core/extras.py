@@ -3,11 +3,11 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"h5py": "record", "ray": "ray"}
+_EXTRAS = {"h5py": "record", "nir": "nir", "ray": "ray"}
 
 
 def optional(package: str) -> Any:
-    """The module h5py or ray, or an ImportError that says what to install."""
+    """The module h5py, nir or ray, or an ImportError that says what to install."""
     try:
         return importlib.import_module(package)
     except ModuleNotFoundError as error:

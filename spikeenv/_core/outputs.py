@@ -1,8 +1,8 @@
 """Keeps a command from replacing a file that it did not write.
 
-A picture ends with a seal, which viewers ignore: the name of its writer, and a checksum. So one
-that the user has edited since counts as theirs. A table has no room for a seal, and is known by how
-it begins.
+A picture or an export ends with a seal, which readers ignore: the name of its writer, and a
+checksum. So one that the user has edited since counts as theirs. A table has no room for a seal,
+and is known by how it begins.
 """
 
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 # How each format takes a last line. Any other picture gets no seal, and so is never replaced.
 _SEALS = {
     ".svg": "<!-- {} -->\n",
+    **dict.fromkeys((".py", ".nir"), "# {}\n"),  # HDF5 ignores what follows its data
     **dict.fromkeys((".pdf", ".ps", ".eps", ".pgf"), "% {}\n"),
     **dict.fromkeys((".png", ".gif", ".jpg", ".jpeg", ".tif", ".tiff", ".webp"), "{}\n"),
 }

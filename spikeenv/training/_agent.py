@@ -1,6 +1,7 @@
 """A trained agent: an env that gives its input spikes, and a network that acts on them."""
 
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from spikeenv._core.arguments import flag, real_number, whole_number
 from spikeenv._core.threads import one_torch_thread
 from spikeenv.training._evaluate import scores_under_noise
 from spikeenv.training._network import Actor, Player
+from spikeenv.training._nir import export
 from spikeenv.training._task import Task
 
 
@@ -77,6 +79,15 @@ class Agent:
         envs = self._task.scoring_batch(games, autoreset="hold", **self.env_options)
         with envs, one_torch_thread():
             return scores_under_noise(envs, policy, self.network, seed, drop, jitter)[0]
+
+    def to_nir(self, path: str | PathLike[str] | None = None) -> Any:
+        """The built-in network as a `nir.NIRGraph`, which is also written to a `path` in ".nir".
+
+        Its `metadata` has "dt" in seconds, "T", when to "reset", and the "action" that the mean
+        output stands for. A graph that does not choose the agent's actions in play is refused.
+        """
+        with self._task.single(**self.env_options) as env, one_torch_thread():
+            return export(self._actor, env, path)
 
     def __str__(self) -> str:
         costs = self.costs

@@ -79,6 +79,18 @@ def encoders_in(network: object) -> list[Spikes]:
     return [module for module in modules if isinstance(module, Spikes)]
 
 
+def noisy(spikes: Tensor, source: Any, drop: float, jitter: float, key: int) -> Tensor:
+    """The `spikes` of `source`, a codec or a `Spikes` module, with some lost and all moved."""
+    result: Any = spikes
+    layout: Any = "TB" if source.time_first else "BT"
+    if drop:
+        result = stats.drop_spikes(result, layout, drop, seed=key)
+    if jitter:
+        dt = source.encoder.dt
+        result = stats.jitter_spikes(result, layout, jitter, dt=dt, seed=key, merge=False)
+    return torch.as_tensor(result).to(spikes)
+
+
 def scores_under_noise(
     envs: BatchedEnvironment,
     policy: Policy,
@@ -94,14 +106,7 @@ def scores_under_noise(
     def with_noise(source: Any, _: object, spikes: Tensor) -> Tensor:
         nonlocal sent
         sent += int(spikes.count_nonzero())
-        noisy: Any = spikes
-        layout: Any = "TB" if source.time_first else "BT"
-        key, dt = (seed << 32) + decisions, source.encoder.dt
-        if drop:
-            noisy = stats.drop_spikes(noisy, layout, drop, seed=key)
-        if jitter:
-            noisy = stats.jitter_spikes(noisy, layout, jitter, dt=dt, seed=key, merge=False)
-        return torch.as_tensor(noisy).to(spikes)
+        return noisy(spikes, source, drop, jitter, (seed << 32) + decisions)
 
     def play(spikes: Tensor, info: Info) -> Any:
         nonlocal decisions
@@ -116,28 +121,31 @@ def scores_under_noise(
         return evaluate(envs, play, seed=seed, max_steps=LONGEST_GAME), sent, decisions
 
 
-def assess(envs: BatchedEnvironment, policy: Policy, network: Any) -> dict[str, Any]:
+def assess(
+    envs: BatchedEnvironment, policy: Policy, network: Any, seed: int = 0, *noise: float
+) -> dict[str, Any]:
     """An agent's `scores`, `random_scores` and `costs`; NaN for what cannot be counted.
 
     `envs` must begin new games by themselves, so that each decision counted is one of real play.
+    `noise` is the drop and jitter of `scores_under_noise`.
     """
     operations = None
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(TypeError, ValueError):  # it has no weights to count
             operations = stack.enter_context(count_operations(network))
         try:
-            scores, spikes, decisions = scores_under_noise(envs, policy, network)
+            scores, spikes, decisions = scores_under_noise(envs, policy, network, seed, *noise)
         except NotImplementedError:  # an operator that cannot be counted must not cost the score
             stack.close()
             operations = None
-            scores, spikes, decisions = scores_under_noise(envs, policy, network)
+            scores, spikes, decisions = scores_under_noise(envs, policy, network, seed, *noise)
     totals: dict[str, float] = {"input_spikes": spikes}
     for name in ("accumulates", "multiply_accumulates", "dense"):
         totals[name] = getattr(operations, name, math.nan)
     totals["energy"] = operations.energy() if operations else math.nan
     return {
         "scores": scores,
-        "random_scores": evaluate(envs, None, max_steps=LONGEST_GAME),
+        "random_scores": evaluate(envs, None, seed=seed, max_steps=LONGEST_GAME),
         "costs": {name: total / decisions for name, total in totals.items()}
         | {name: getattr(operations, name, math.nan) for name in NETWORK_COSTS},
     }

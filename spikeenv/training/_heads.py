@@ -28,7 +28,7 @@ class GaussianHead(torch.nn.Module):
         low, high = bounds_of(space)
         low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         high = np.where(np.isfinite(high), high, low + 2)
-        self._middle, self._reach = (high + low) / 2, (high - low) / 2
+        self.middle, self.reach = (high + low) / 2, (high - low) / 2
         self.log_spread = torch.nn.Parameter(torch.full((self.size,), _FIRST_LOG_SPREAD))
 
     def best(self, outputs: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class GaussianHead(torch.nn.Module):
 
     def actions(self, choices: Tensor) -> Array:
         space = self._space
-        values = self._middle + self._reach * choices.numpy(force=True).reshape(-1, *space.shape)
+        values = self.middle + self.reach * choices.numpy(force=True).reshape(-1, *space.shape)
         if space.dtype is not None and space.dtype.kind != "f":
             values = values.round()
         actions: Array = values.clip(space.low, space.high).astype(space.dtype)

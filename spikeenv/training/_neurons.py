@@ -13,7 +13,7 @@ from spikeenv._core.jit import kernel
 from spikeenv.nn._operations import counted_as
 
 # PopSAN's neurons.
-_CURRENT_DECAY, _MEMBRANE_DECAY, _THRESHOLD = 0.5, 0.75, 0.5
+CURRENT_DECAY, MEMBRANE_DECAY, THRESHOLD = 0.5, 0.75, 0.5
 _REACH = 0.5  # of the surrogate gradient
 LONGEST_SIDE = 12  # of a picture that convolutions need not shrink
 
@@ -72,9 +72,9 @@ class SpikingLayer(torch.nn.Module):
                 else:
                     inputs = inputs - usual @ self.synapses.weight.T
         if self.time_constants is None:
-            return lif(inputs, inputs.new_full(inputs.shape[2:], _CURRENT_DECAY), None)[0]
+            return lif(inputs, inputs.new_full(inputs.shape[2:], CURRENT_DECAY), None)[0]
         decay = (-1 / len(inputs) / self.time_constants).exp()
-        return lif(inputs * ((1 - decay) / (1 - _CURRENT_DECAY)), decay, state)
+        return lif(inputs * ((1 - decay) / (1 - CURRENT_DECAY)), decay, state)
 
 
 def lif(inputs: Tensor, decay: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -89,8 +89,8 @@ def _in_torch(inputs: Tensor, decay: Tensor, state: Tensor) -> tuple[Tensor, Ten
     (current, membrane), trains = state.unbind(1), []
     for step in inputs:
         current = step + decay * current
-        membrane = _MEMBRANE_DECAY * membrane + current
-        ramp = torch.nn.functional.hardtanh(membrane - _THRESHOLD, -_REACH, _REACH)
+        membrane = MEMBRANE_DECAY * membrane + current
+        ramp = torch.nn.functional.hardtanh(membrane - THRESHOLD, -_REACH, _REACH)
         trains.append((ramp > 0) + (ramp - ramp.detach()))
         membrane = membrane * (ramp <= 0)
     return torch.stack(trains), torch.stack([current, membrane], 1)
@@ -120,9 +120,9 @@ def _forward(inputs: Array, decay: Array, state: Array) -> tuple[Array, Array, A
             step, above, fired = inputs[t, b], excess[t, b], spikes[t, b]
             for i in range(len(step)):
                 current[i] = step[i] + decay[i] * current[i]
-                membrane = np.float32(_MEMBRANE_DECAY) * kept[i] + current[i]
-                fires = membrane > np.float32(_THRESHOLD)
-                above[i], fired[i] = membrane - np.float32(_THRESHOLD), np.float32(fires)
+                membrane = np.float32(MEMBRANE_DECAY) * kept[i] + current[i]
+                fires = membrane > np.float32(THRESHOLD)
+                above[i], fired[i] = membrane - np.float32(THRESHOLD), np.float32(fires)
                 kept[i] = np.float32(0) if fires else membrane
     return excess, spikes, state
 
@@ -139,5 +139,5 @@ def _backward(excess: Array, decay: Array, gradient: Array, state: Array) -> tup
                 near = np.float32(abs(above[i]) < np.float32(_REACH))
                 membrane = near * given[i] + np.float32(above[i] <= 0) * kept[i]
                 out[i] = total = membrane + current[i]
-                current[i], kept[i] = decay[i] * total, np.float32(_MEMBRANE_DECAY) * membrane
+                current[i], kept[i] = decay[i] * total, np.float32(MEMBRANE_DECAY) * membrane
     return result, state

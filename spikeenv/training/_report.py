@@ -55,9 +55,14 @@ def write_gif(folder: Path, agent: Agent, task: Task, progress: bool) -> None:
         return
     try:
         with task.single(render_mode="rgb_array", **agent.env_options) as env:
-            fps = min(env.metadata.get("render_fps") or 15, 50)
-            gif = plot.episode(env, _GIF_STEPS, policy=agent.policy, fps=fps, progress=progress).gif
+            gif = gif_of(env, agent.policy, progress)
     except Exception as error:  # each renderer has its own errors for a missing library or display
         warnings.warn(f"There is no {GIF}, since the env did not render: {error}", stacklevel=3)
         return
     replace_with(folder / GIF, lambda file: file.write(gif))
+
+
+def gif_of(env: Any, policy: Any, progress: bool, seed: int = 0) -> bytes:
+    """The first steps of play, at the env's own speed."""
+    fps = min(env.metadata.get("render_fps") or 15, 50)
+    return plot.episode(env, _GIF_STEPS, seed=seed, policy=policy, fps=fps, progress=progress).gif
