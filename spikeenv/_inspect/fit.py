@@ -25,7 +25,7 @@ from spikeenv._frames.tuned import tuned_preprocess
 from spikeenv._inspect.outliers import LARGEST, without_outliers
 from spikeenv._wrappers.conform import Conform
 from spikeenv._wrappers.emulator import atari_of, observations_are_wrapped
-from spikeenv._wrappers.stack import made
+from spikeenv._wrappers.stack import plain_env
 from spikeenv.preprocess import Axes, OneHot, Population, Rescale, Stage
 from spikeenv.preprocess._axes import ChannelsFirst, likeliest_order
 
@@ -93,7 +93,7 @@ def _opened(stack: ExitStack, source: Any) -> Env:
     if isinstance(source, gymnasium.vector.VectorEnv):
         raise TypeError("fit_stages plays one env, not a batch. Give its id, or one such env.")
     env = source() if callable(source) else source
-    env = env if isinstance(env, SpikingEnv) else made(env, FrameOptions())
+    env = env if isinstance(env, SpikingEnv) else plain_env(env, FrameOptions())
     return env if env is source else stack.enter_context(env)
 
 

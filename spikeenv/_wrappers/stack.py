@@ -70,7 +70,7 @@ def stack_wrappers(
     source: str | Env, options: FrameOptions, needs: EncoderNeeds, known: Iterable[Observer] = ()
 ) -> Stack:
     """Wrap one env. If one of the `known` observers of the same options fits, it is shared."""
-    env = made(source, options)
+    env = plain_env(source, options)
     rules, atari, wrapped = options.rules, atari_of(env), observations_are_wrapped(env)
     is_atari = hasattr(env.unwrapped, "ale")
     if rules.frameskip and is_atari and (wrapped or atari is None):
@@ -144,7 +144,7 @@ def _named_as_stored(items: tuple[Any, ...], context: Context) -> list[Any]:
     return ["binary", *items[1:]] if reads_screens and items[:1] == ("auto",) else list(items)
 
 
-def made(source: str | Env, options: FrameOptions) -> Env:
+def plain_env(source: str | Env, options: FrameOptions) -> Env:
     """The plain env that an id or a ready env stands for."""
     if isinstance(source, str):
         return make_env(source, options.render_mode, options.env_kwargs or {})

@@ -16,7 +16,7 @@ from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._frames.options import FrameOptions
 from spikeenv._recording.dataset import Recording
-from spikeenv._wrappers.stack import made, tuned_for
+from spikeenv._wrappers.stack import plain_env, tuned_for
 
 _HINTS = {
     **dict.fromkeys(("time", "dt", "max_prob"), " Give it to the encoders."),
@@ -82,7 +82,7 @@ def open_sources(
 def _for_spikes(source: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with "tuned" written out, since an env with no encoder would take it for "auto"."""
     parsed = FrameOptions(**options)
-    plain = made(source, parsed)
+    plain = plain_env(source, parsed)
     with nullcontext() if plain is source else closing(plain):
         tuned = tuned_for(plain)
     return options if tuned == "auto" else options | {"preprocess": list(parsed.items(tuned))}

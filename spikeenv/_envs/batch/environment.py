@@ -17,12 +17,12 @@ from spikeenv._core.nested import random_states, set_random_states
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.batch import arguments
+from spikeenv._envs.batch.call_guard import CallGuard, one_at_a_time
 from spikeenv._envs.batch.infos import objects
 from spikeenv._envs.batch.made import SerialEnvs
 from spikeenv._envs.batch.ready import ReadyEnvs
 from spikeenv._envs.batch.sub_envs import SubEnvs, Summary
 from spikeenv._envs.batch.tensors import row_tensor
-from spikeenv._envs.batch.turns import Turns, in_turn
 from spikeenv._envs.batch.workers.pool import WorkerEnvs
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
@@ -102,7 +102,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             if not isinstance(env, VectorEnv):
                 self._envs.close()
             raise
-        self._started, self._turns = False, Turns()
+        self._started, self._guard = False, CallGuard()
 
     def _describe(self, summaries: list[Summary], env_options: EnvOptions) -> None:
         arguments.check_rows_agree(summaries)
@@ -132,7 +132,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             **coding_config(self.codec),
         }
 
-    @in_turn
+    @one_at_a_time
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[torch.Tensor, Info]:
         """Begin new episodes, from one seed or a list of them.
 
@@ -153,7 +153,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             self.action_space.seed(seeds[0])
         return self._spikes(info), info
 
-    @in_turn
+    @one_at_a_time
     def step(
         self, actions: Any
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, Info]:
@@ -232,10 +232,10 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
             raise ValueError("To render, make the env with render_mode='rgb_array' or 'human'.")
         self._check_open()
         if isinstance(self._envs, WorkerEnvs):  # other rows may render in mid-step, from on_frame
-            return self._turns.take("render", self._envs.render)
+            return self._guard.take("render", self._envs.render)
         return self._envs.render()
 
-    @in_turn
+    @one_at_a_time
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here, serial or parallel, for `torch.save`."""
         self._check_started()
@@ -252,7 +252,7 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         }
         return to_checkpoint(self._config, state)
 
-    @in_turn
+    @one_at_a_time
     def load_state_dict(self, state: Mapping[str, Any]) -> tuple[torch.Tensor, Info]:
         """Go on from a `state_dict`. Returns the spikes and info of the observation it was at."""
         self._check_open()

@@ -12,7 +12,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _READ_ONLY = ("state_dict", "render")
 
 
-class Turns:
+class CallGuard:
     """Refuses a call during another, before it does anything.
 
     A call that moves the envs waits for another thread's read-only call instead, so that a thread
@@ -41,12 +41,12 @@ class Turns:
             calls.remove(call)
 
 
-def in_turn(method: Method) -> Method:
-    """Make a method take its turn in its object's `_turns`."""
+def one_at_a_time(method: Method) -> Method:
+    """Make a method run under its object's `_guard`."""
     name = method.__name__
 
     @wraps(method)
-    def taking_turns(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._turns.take(name, method, self, *args, **kwargs)
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._guard.take(name, method, self, *args, **kwargs)
 
-    return cast(Method, taking_turns)
+    return cast(Method, guarded)
