@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments.run(arguments)
     except (ValueError, TypeError, OSError, ImportError) as error:
-        has_own_code = any(getattr(arguments, name, None) for name in ("policy", "network"))
+        has_own_code = any(getattr(arguments, name, None) for name in ("policy", "network", "env"))
         if has_own_code and _passed_through_other_code(error):
             traceback.print_exc()
         print(f"spikeenv {words[0]}: {error}", file=sys.stderr)

@@ -122,23 +122,23 @@ def scores_under_noise(
 
 
 def assess(
-    envs: BatchedEnvironment, policy: Policy, network: Any, seed: int = 0, *noise: float
+    envs: BatchedEnvironment, policy: Policy, network: Any, seed: int = 0, drop: float = 0
 ) -> dict[str, Any]:
     """An agent's `scores`, `random_scores` and `costs`; NaN for what cannot be counted.
 
     `envs` must begin new games by themselves, so that each decision counted is one of real play.
-    `noise` is the drop and jitter of `scores_under_noise`.
+    Each input spike is lost with the chance `drop`.
     """
     operations = None
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(TypeError, ValueError):  # it has no weights to count
             operations = stack.enter_context(count_operations(network))
         try:
-            scores, spikes, decisions = scores_under_noise(envs, policy, network, seed, *noise)
+            scores, spikes, decisions = scores_under_noise(envs, policy, network, seed, drop)
         except NotImplementedError:  # an operator that cannot be counted must not cost the score
             stack.close()
             operations = None
-            scores, spikes, decisions = scores_under_noise(envs, policy, network, seed, *noise)
+            scores, spikes, decisions = scores_under_noise(envs, policy, network, seed, drop)
     totals: dict[str, float] = {"input_spikes": spikes}
     for name in ("accumulates", "multiply_accumulates", "dense"):
         totals[name] = getattr(operations, name, math.nan)

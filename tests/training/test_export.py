@@ -245,7 +245,8 @@ def test_play_scores_as_evaluate_does_and_draws(capsys):
     assert len(set(scores.values())) == 5
     for flag, score in scores.items():
         assert main(["play", "run", "--games=1", "--no-gif", flag]) == 0
-        assert re.match(rf"score +mean {score},.* nJ", capsys.readouterr().out, re.S)
+        printed = capsys.readouterr().out  # spikes that jitter piles up are still spikes
+        assert re.match(rf"score +mean {score},.* 0 multiply-acc.* nJ", printed, re.S)
 
     assert main(["play", "run", "--games=1", "--drop=0.9", "--jitter=1"]) == 0
     with Image.open("agent.gif") as gif:
@@ -254,6 +255,49 @@ def test_play_scores_as_evaluate_does_and_draws(capsys):
     assert main(["play", "run"]) == main(["play", "run", "--drop=2"]) == 2
     assert re.search("agent.gif exists.*\n.*--drop", capsys.readouterr().err)
     assert Path("agent.gif").read_text() == "mine"
+
+
+@pytest.mark.usefixtures("folder")
+def test_jitter_needs_a_window(capsys):
+    train("CartPole-v1", RegularEncoder(1), carry=True, steps=0, folder="run", **QUICK)
+    assert main(["play", "run", "--jitter=2"]) == 2
+    assert "has one time step" in capsys.readouterr().err
+
+
+OWN_ENV = """
+import gymnasium
+
+def make():
+    if "Mine-v0" not in gymnasium.registry:
+        gymnasium.register("Mine-v0", gymnasium.spec("CartPole-v1").entry_point)
+    return gymnasium.make("Mine-v0")
+
+def scaled():
+    return gymnasium.wrappers.NormalizeReward(make())
+"""
+
+
+@pytest.mark.filterwarnings("ignore:.*NormalizeReward carries state")
+@pytest.mark.parametrize("by_id", [False, True])
+def test_the_commands_take_an_env_that_your_code_makes(by_id, folder, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("it's mine.py").write_text(OWN_ENV)
+    name = "make" if by_id else "scaled"
+    make = runpy.run_path("it's mine.py")[name]
+    make()
+    agent = train("Mine-v0" if by_id else make, steps=0, folder="run", memory=True, **QUICK)
+    del gymnasium.registry["Mine-v0"]
+    assert main(["export", "run"]) == main(["play", "run"]) == 2
+    assert capsys.readouterr().err.count("with --env") == 2
+
+    flag = f"--env=it's mine.py:{name}"
+    assert main(["export", "run", flag]) == main(["play", "run", flag, "--games=1"]) == 0
+    assert f"mean {agent.scores[0]:.5g}," in capsys.readouterr().out
+    monkeypatch.chdir(folder)
+    env = runpy.run_path("../run/agent_env.py")["env"]
+    own = spikeenv.GymEnvironment(make(), **agent.env_options)
+    assert torch.equal(env.reset(seed=0)[0], own.reset(seed=0)[0])
+    del gymnasium.registry["Mine-v0"]
 
 
 def test_weights_are_rounded_to_the_levels_of_their_bits():
