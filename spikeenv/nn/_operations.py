@@ -183,12 +183,14 @@ class _Counter(TorchDispatchMode):
         if any(weights[x].made < Made.PARAMETERS for product in products for x in product.factors):
             for product in products:
                 self.add(product)
-            weights.set(result)
+            weights.follow_product(given, result)
         else:
-            weights.follow(name, given, result)
+            weights.follow(func, given, result)
         return result
 
     def _refuse_hidden_products(self, func: Any, given: list[Tensor]) -> None:
+        if "_fft_" in func.name() and self._weights[given[0]].made is Made.PARAMETERS:
+            raise cannot_count(func, self._weights[given[0]].layer)
         if len(given) > 1 and torch.Tag.pointwise not in func.tags:
             layers = [self._weights[x].layer for x in given if self._weights.is_matrix(x)]
             has_input = any(self._weights[x].made < Made.STORED for x in given)

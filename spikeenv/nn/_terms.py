@@ -61,7 +61,7 @@ class PendingTerms:
             x, weight = sorted(given[:2], key=weights.is_own)
             if name == "mul" and wide:  # x * w * mask, whose weight is w * mask
                 x, factors = wide[0].x, [wide[0].weight, weight]
-                weights.follow(name, factors, weight := torch.mul(*factors))
+                weights.follow(func, factors, weight := torch.mul(*factors))
             fans_out = weights[weight].from_matrix and x.ndim > 0 and result.numel() > x.numel()
             self._terms[result] = _Terms(x, weight, fans_out)
         elif name in ("index", "index_select", "embedding") and own == [True, False]:

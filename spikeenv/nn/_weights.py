@@ -6,7 +6,7 @@ import weakref
 from functools import partial
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn, strided
+from torch import Tag, Tensor, nn, strided
 from torch.utils._pytree import tree_leaves
 
 
@@ -49,9 +49,11 @@ class Weights:
             if type(module).__module__.startswith("spikeenv.nn."):
                 continue
             name = re.sub(r"\.?\bparametrizations\..*", "", path)
+            # A buffer may be a neuron's state, but a parametrization's only helps to make a weight.
+            made = Made.STORED if name == path else Made.PARAMETERS
             for held in tensors_in(*tree_leaves(vars(module)), *module.buffers(False)):
                 self.held[id(held)] = held
-                origin = Origin(False, Made.STORED, name, held.size().numel(), id(held))
+                origin = Origin(False, made, name, held.size().numel(), id(held))
                 self._origins.setdefault(id(held), origin)
             for held in module.parameters(False):
                 is_matrix = nn.parameter.is_lazy(held) or held.ndim > 1
@@ -80,8 +82,9 @@ class Weights:
         """The same, with two or more axes."""
         return tensor.ndim > 1 and self.is_own(tensor)
 
-    def follow(self, name: str, given: list[Tensor], result: Any) -> None:
-        """Note what the `result` of the operator of this name was made from."""
+    def follow(self, func: Any, given: list[Tensor], result: Any) -> None:
+        """Note what the `result` of the operator `func` was made from."""
+        name, is_pointwise = func.overloadpacket.__name__.rstrip("_"), Tag.pointwise in func.tags
         if not given or name.startswith("new_") or name.endswith("_like"):
             origin = Origin(False, Made.NOTHING)
         else:
@@ -90,7 +93,7 @@ class Weights:
             if made & {Made.INPUT, Made.INPUT_AND_WEIGHT}:
                 blend = origin._replace(made=Made.INPUT_AND_WEIGHT)
                 origin = blend if origin.from_matrix else _UNKNOWN
-            elif Made.NOTHING in made and not any(map(self.is_matrix, given)):
+            elif Made.NOTHING in made and is_pointwise and not any(map(self.is_matrix, given)):
                 origin = Origin(False, Made.NOTHING)
             elif made != {Made.PARAMETERS} or name in ("expand", "repeat"):  # as a first state is
                 origin = origin._replace(made=min(origin.made, Made.STORED))
@@ -101,6 +104,11 @@ class Weights:
             alive = tensors_in([reference() for reference in list(self._derived.values())])
             dense, memory = [t for t in alive if t.layout == strided], result.untyped_storage()
             self.set([whole for whole in dense if whole.untyped_storage() is memory], origin)
+
+    def follow_product(self, given: list[Tensor], result: Any) -> None:
+        """The same for a product that was counted. With no input, it may have made a weight."""
+        origin = max(self[x] for x in given)._replace(from_matrix=False, made=Made.STORED)
+        self.set(result, origin if all(map(self.is_own, given)) else _UNKNOWN)
 
     def set(self, result: Any, origin: Origin = _UNKNOWN) -> None:
         """Give each tensor of `result` this origin. A weight that learns in place keeps its own."""

@@ -80,7 +80,7 @@ class Holder(nn.Module):
         super().__init__()
         w = torch.tensor([[1.0, 2, 3], [4, 0, 0], [0, 0, 0], [5, 0, 6]])
         self.w, self.gain = nn.Parameter(w), nn.Parameter(torch.ones(4))
-        self.identity = nn.Parameter(torch.eye(3))
+        self.identity, self.flat = nn.Parameter(torch.eye(3)), nn.Parameter(w.flatten().clone())
         self.register_buffer("fixed", w.clone())
         self.listed, self.function = [w.clone()], function
 
@@ -116,6 +116,9 @@ WAYS = {
     "masked buffer": lambda m, x: x @ (m.fixed * torch.ones(4, 3)),
     "plastic": lambda m, x: x @ (m.w + 0 * x.sum()),
     "filled in": lambda m, x: ((w := torch.empty(4, 3))[:].copy_(m.w), x @ w),
+    "filled from a vector": lambda m, x: ((w := torch.zeros(4, 3)).view(12).copy_(m.flat), x @ w),
+    "gathered": lambda m, x: x @ m.flat[torch.arange(12)].view(4, 3),
+    "scattered": lambda m, x: x @ torch.zeros(12).scatter(0, torch.arange(12), m.flat).view(4, 3),
     "summed by hand": lambda m, x: [(x * column).sum(1) for column in m.w.T],
     "factored": lambda m, x: x @ (m.w @ m.identity),
     "joined": lambda m, x: x.double() @ torch.cat([m.w[:2], m.w[2:]]).double(),
@@ -144,6 +147,8 @@ def test_a_product_counts_however_it_is_written(way, mode):
         (lambda: nn.LSTM(4, 6, 2, bidirectional=True), 2 * (10 + 18) * 24),
         (lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 4 * 16 + 2 * 32),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 6)), 24),
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 6)), 24),
+        (lambda: nn.utils.parametrizations.orthogonal(nn.Linear(4, 6)), 24),
         (lambda: nn.Sequential(nn.LayerNorm([3, 4]), nn.LazyLinear(6)), 24),
     ],
 )
@@ -154,6 +159,14 @@ def test_torchs_layers_by_the_sizes_of_their_weights(make, dense, mode):
     with mode(), count_operations(network) as operations:
         network(x)
     assert operations.dense == 15 * dense
+
+
+def test_a_weight_made_by_a_product_with_a_buffer_still_counts():
+    network = Holder(lambda m, x: x @ (m.w.T @ m.signs).T)
+    network.register_buffer("signs", torch.diag(torch.tensor([2.0, 2, -2, -2])))
+    with count_operations(network) as operations:
+        network(torch.tensor([[1.0, 0, 1, 0], [1, 1, 0, 1]]))
+    assert totals(operations) == (9, 6, 2 * 12 + 4 * 12)
 
 
 def test_an_lstm_skips_its_first_state_of_zeros():
@@ -191,6 +204,7 @@ def test_learning_and_other_networks_are_not_counted():
     [
         (lambda m, x: F.bilinear(x, x[:, :3], m.w[None]), "_trilinear"),
         (lambda m, x: torch.cdist(x, m.w.T, p=1), "cdist"),
+        (lambda m, x: torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(m.gain)), "fft"),
         (lambda m, x: m.w[x[0] > 0].sum(0), "indexed rows"),
         (lambda m, x: F.embedding(x.long(), m.w).sum(1), "indexed rows"),
         (lambda m, x: F.embedding(x.long(), m.w).flatten(1).sum(1), "indexed rows"),
