@@ -53,6 +53,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _passed_through_other_code(error: Exception) -> bool:
     """If so the fault may lie in the user's own code, and the traceback shows where."""
     frames = traceback.walk_tb(error.__traceback__)
-    return any(
-        not frame.f_globals.get("__name__", "").startswith("spikeenv.") for frame, _ in frames
-    )
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    return not packages <= {"spikeenv", "runpy"}

@@ -289,6 +289,8 @@ def test_the_commands_take_an_env_that_your_code_makes(by_id, folder, capsys, mo
     del gymnasium.registry["Mine-v0"]
     assert main(["export", "run"]) == main(["play", "run"]) == 2
     assert capsys.readouterr().err.count("with --env") == 2
+    assert main(["export", "run", "--env=lost.py:make"]) == 2
+    assert re.fullmatch("spikeenv export: .*lost.py'\n", capsys.readouterr().err)
 
     flag = f"--env=it's mine.py:{name}"
     assert main(["export", "run", flag]) == main(["play", "run", flag, "--games=1"]) == 0
