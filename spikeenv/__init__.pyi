@@ -16,7 +16,7 @@ from ._compare.encoders.table import Comparison as Comparison
 from ._core.ray_connection import connect_ray as connect_ray
 from ._core.warning import SpikeWarning as SpikeWarning
 from ._envs.batch.environment import BatchedEnvironment as BatchedEnvironment
-from ._envs.batch.workers.process import WorkerError as WorkerError
+from ._envs.batch.workers.messages import WorkerError as WorkerError
 from ._envs.single import GymEnvironment as GymEnvironment
 from ._envs.single import SpikeObservation as SpikeObservation
 from ._frames.rules import EpisodeRules as EpisodeRules

@@ -15,10 +15,9 @@ from spikeenv._core.ray_connection import as_finished, connect_ray
 from spikeenv._recording import files
 from spikeenv._recording.dataset import open_shards
 from spikeenv._recording.header import Header
-from spikeenv._recording.player import Job, Player
+from spikeenv._recording.player import Job, OnSaved, Player
 from spikeenv._recording.resume import REPLAYING, check_same_arguments, check_same_rows
 from spikeenv._recording.shard import SHARD_NAME, shard_paths
-from spikeenv._recording.writer import OnSaved, write_all
 
 
 def write_shards(
@@ -58,7 +57,7 @@ def write_shards(
                 table = np.frombuffer(rows, player.row)
                 header = Header(player.description, player.row, len(table), len(job.seeds))
                 with files.created(path, draft, header) as file:
-                    write_all(file, rows)
+                    files.write_all(file, rows)
                     while replaced:
                         files.check_replaceable(replaced[-1])  # a shard may take hours to play
                         replaced.pop().unlink(missing_ok=True)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spikeenv._recording.header import Header, is_recording
-from spikeenv._recording.writer import write_all
 
 
 @contextlib.contextmanager
@@ -44,6 +43,12 @@ def claimed(path: Path) -> Iterator[io.FileIO]:
         if path.stat().st_size and not is_recording(file):
             raise _in_the_way(path)
         yield file
+
+
+def write_all(file: io.FileIO, data: bytes) -> None:
+    """An unbuffered file may take only a part. A buffer would stall the save on a full disk."""
+    while data:
+        data = data[file.write(data) :]
 
 
 def check_replaceable(path: Path) -> None:

@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
@@ -21,6 +21,8 @@ from spikeenv._spikes.codec import SpikeCodec
 
 # An env looks for faults in the spikes of its first observations. Random play needs no others.
 _ENCODED = 101
+
+OnSaved: TypeAlias = Callable[[int, int], object]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from spikeenv._core.ray_connection import check_address
 from spikeenv._core.seeding import globals_kept
 from spikeenv._envs.policies import checked_policy
 from spikeenv._envs.single import GymEnvironment
-from spikeenv._recording import cluster, single
+from spikeenv._recording import cluster, writer
 from spikeenv._recording.dataset import Recording, open_shards, planned_games
 from spikeenv._recording.player import Job
 from spikeenv._recording.shard import shard_paths
@@ -103,7 +103,7 @@ def record(
         with job.player() as player:
             path.parent.mkdir(parents=True, exist_ok=True)
             if ray is None:
-                single.write_file(path, job, player, resume, overwrite, report)
+                writer.write_file(path, job, player, resume, overwrite, report)
         if ray is not None:
             cluster.write_shards(path, job, player, ray, shard_size, overwrite, report)
     except OSError as error:

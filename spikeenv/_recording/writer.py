@@ -1,22 +1,82 @@
-"""Appends games to an open file, so that all that was reported saved survives any ending."""
+"""Records into one file, so that all that was reported saved survives any ending."""
 
 import contextlib
 import dataclasses
 import io
 import os
 import time
-from collections.abc import Callable, Generator, Iterable
-from typing import TypeAlias
+from collections.abc import Generator, Iterable
+from pathlib import Path
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.progress import progress_bar
+from spikeenv._recording import files
+from spikeenv._recording.dataset import HOW_TO_JOIN
 from spikeenv._recording.header import FIRST_PAGE, Header
+from spikeenv._recording.player import Job, OnSaved, Player
+from spikeenv._recording.resume import REPLAYING, check_same_arguments, check_same_rows
+from spikeenv._recording.shard import Shard
 
 _SECONDS_BETWEEN_SAVES = 0.5
 
-OnSaved: TypeAlias = Callable[[int, int], object]
+
+def write_file(
+    path: Path, job: Job, player: Player, resume: bool, overwrite: bool, on_saved: OnSaved
+) -> None:
+    """Play those of the job's games that the file lacks."""
+    seeds, is_new = job.seeds, not (resume and path.is_file())
+    if is_new:
+        # The name is taken only once a game is saved, so a run that fails at once loses nothing.
+        _check_free(path, overwrite)
+        header = Header(player.description, player.row, planned=len(seeds))
+        with files.created(path, path.with_name(f".{path.name}.partial"), header) as file:
+            _append_games(file, header, [player.game(seeds[0])], lambda games, steps: None)
+            _check_free(path, overwrite)  # again, since a game may take hours
+    with files.claimed(path) as file:
+        shard = _extensible(path, file, job, player)
+        done, played = len(set(shard.seeds.tolist())), int(shard.lengths.sum())
+        if not is_new and (again := job.to_replay(range(seeds.start, seeds.start + done))):
+            start = int((shard.lengths + 1)[shard.seeds < again[0]].sum())
+            file.seek(shard.offset + start * player.row.itemsize)
+            for seed in progress_bar(again, REPLAYING, delay=2):
+                with contextlib.closing(player.game(seed)) as rows:
+                    check_same_rows(path, (file.read(row.nbytes) == row.tobytes() for row in rows))
+        on_saved(done, played)
+        _append_games(
+            file,
+            dataclasses.replace(shard.header, planned=len(seeds)),
+            map(player.game, seeds[done:]),
+            lambda games, steps: on_saved(done + games, played + steps),
+        )
 
 
-def append_games(
+def _check_free(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise FileExistsError(f"{path} is a folder. Name a file, or give a Ray address for shards.")
+    if path.exists() and not overwrite:
+        raise FileExistsError(
+            f"{path} exists. Choose another name, or give resume=True (--resume) to add to it or "
+            "overwrite=True (--overwrite) to replace it."
+        )
+    files.check_replaceable(path)
+
+
+def _extensible(path: Path, file: io.FileIO, job: Job, player: Player) -> Shard:
+    shard = Shard(path, locked=file)
+    check_same_arguments(shard, player.description)
+    image = shard.header.to_bytes()
+    file.seek(0)
+    if file.read(len(image)) != image or shard.ends_in_mid_game:
+        raise ValueError(
+            f"{path} was edited, or written by another version of HDF5, so it cannot be extended "
+            f"safely. Record the rest into another file, with another seed. {HOW_TO_JOIN}"
+        )
+    if (shard.seeds[:1] != job.seeds.start).any():
+        raise ValueError(f"{path} is a shard. To resume, give its folder and a Ray address.")
+    return shard
+
+
+def _append_games(
     file: io.FileIO,
     header: Header,
     games: Iterable[Generator[Array, None, None]],
@@ -44,7 +104,7 @@ def append_games(
                 for row in game:
                     if finished != saved and time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                         save()
-                    write_all(file, row.tobytes())
+                    files.write_all(file, row.tobytes())
                     rows, steps = rows + 1, steps + bool(row["step"])
             finished = (rows, count, steps)
     finally:
@@ -58,12 +118,6 @@ def _declare(file: io.FileIO, earlier: bytes, header: Header) -> None:
         raise RuntimeError("This h5py lays files out in a way that cannot be saved safely.")
     os.fsync(file.fileno())
     file.seek(0)
-    write_all(file, image[:FIRST_PAGE])
+    files.write_all(file, image[:FIRST_PAGE])
     os.fsync(file.fileno())
     file.seek(0, os.SEEK_END)
-
-
-def write_all(file: io.FileIO, data: bytes) -> None:
-    """An unbuffered file may take only a part. A buffer would stall the save on a full disk."""
-    while data:
-        data = data[file.write(data) :]

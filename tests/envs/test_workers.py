@@ -108,6 +108,8 @@ class Suspending(Noise):
 
     def step(self, action):
         def send_half(end, data):
+            if "send" not in vars(socket.socket):  # the second half
+                return end.send(data)
             del socket.socket.send
             count = end.send(data[: len(data) // 2])
             time.sleep(0.1)  # for the parent to begin reading

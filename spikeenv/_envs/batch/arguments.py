@@ -20,7 +20,7 @@ from spikeenv._core.host import on_host
 from spikeenv._core.limits import check_size
 from spikeenv._core.spaces import levels_of
 from spikeenv._envs.batch.group import Plan
-from spikeenv._envs.batch.sub_envs import Summary
+from spikeenv._envs.batch.table import Summary
 from spikeenv._envs.shared import EnvOptions
 
 _LEAST_BYTES_AN_ENV = 8192  # CartPole with its wrappers takes 11,000
@@ -45,7 +45,9 @@ def plans_for(env: object, num_envs: object, env_options: EnvOptions, on_frame: 
             )
     if not listed and num_envs is None:
         raise TypeError("Give num_envs, the number of sub-environments, or a list of envs.")
-    rows = len(sources) if num_envs is None else row_count(num_envs)
+    if callable(num_envs):  # GymEnvironment has its encoder there
+        raise TypeError("The second argument is num_envs. Give the encoder as encoder=.")
+    rows = len(sources) if num_envs is None else whole_number("num_envs", num_envs, 1)
     if listed and (not sources or rows != len(sources)):
         raise ValueError(f"env lists {len(sources)} envs, but num_envs is {num_envs}.")
     check_size("Even the smallest envs", {"envs": rows}, _LEAST_BYTES_AN_ENV)
@@ -73,13 +75,6 @@ def _spec_of(name: str) -> EnvSpec | None:
     """The registered spec of an id. With no version, that is the latest."""
     versions = (spec for key, spec in registry.items() if key.rpartition("-v")[0] == name)
     return registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
-
-
-def row_count(num_envs: object) -> int:
-    """`num_envs`, which is where GymEnvironment has its encoder."""
-    if callable(num_envs):
-        raise TypeError("The second argument is num_envs. Give the encoder as encoder=.")
-    return whole_number("num_envs", num_envs, 1)
 
 
 def worker_count(parallel: object, plans: Sequence[Plan]) -> int:
@@ -157,25 +152,18 @@ def refuse_numpy_wrappers(batch: VectorEnv[Any, Any, Any]) -> None:
             refused = {"DictInfoToList"}
 
 
-def reset_options(options: Info | None) -> Info:
-    """A copy of `options`, after a tensor under `reset_mask` has become an array on its memory.
-
-    Gymnasium's RecordEpisodeStatistics reads the mask from the same dict once the batch is reset,
-    and takes only an array. Without the mask it would clear the statistics of every env.
-    """
-    if isinstance(options, dict) and "reset_mask" in options:
-        options["reset_mask"] = on_host(options["reset_mask"])
-    return dict(options or {})
-
-
-def reset_mask(mask: Any, rows: int) -> Array:
-    """The option `reset_mask` as bools `(B,)`; all true for None."""
-    if mask is None:
-        return np.ones(rows, bool)
+def mask_and_options(options: Info | None, rows: int) -> tuple[Array, Info]:
+    """The option `reset_mask` as bools `(B,)`, by default all true; and the other options."""
+    if not options or (mask := options.get("reset_mask")) is None:
+        mask = np.ones(rows, bool)
+    elif isinstance(options, dict):
+        # Gymnasium's RecordEpisodeStatistics reads the mask from this dict once the batch is reset,
+        # and takes only an array. Without the mask it would clear the statistics of every env.
+        options["reset_mask"] = on_host(mask)
     array = np.asarray(on_host(mask))
     if array.dtype != bool or array.shape != (rows,):
         raise ValueError(
             f"reset_mask must be {rows} booleans, one for each env, got {array.dtype} of shape "
             f"{array.shape}."
         )
-    return array
+    return array, {key: value for key, value in (options or {}).items() if key != "reset_mask"}

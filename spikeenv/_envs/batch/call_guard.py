@@ -6,25 +6,22 @@ from functools import wraps
 from threading import get_ident
 from typing import Any, TypeVar, cast
 
-Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _READ_ONLY = ("state_dict", "render")
 
 
-class CallGuard:
-    """Refuses a call during another, before it does anything.
+def one_at_a_time(method: Method) -> Method:
+    """Refuse a call of `method` during another guarded one, before it does anything.
 
     A call that moves the envs waits for another thread's read-only call instead, so that a thread
-    that saves checkpoints cannot make the training loop fail.
+    that saves checkpoints cannot make the training loop fail. The object's list `_calls` holds
+    names and threads, of which the first is running: a lock could not be copied or pickled.
     """
+    name = method.__name__.removeprefix("_")
 
-    def __init__(self) -> None:
-        # Names and threads, of which the first is running. A lock could not be copied or pickled.
-        self._calls: list[tuple[str, int]] = []
-
-    def take(self, name: str, function: Callable[..., Result], /, *args: Any, **kw: Any) -> Result:
-        """Call `function`, for the method `name`, while no other call is running."""
+    @wraps(method)
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         calls, call = self._calls, (name, get_ident())
         try:
             calls.append(call)
@@ -36,17 +33,8 @@ class CallGuard:
                         "time: make this one between steps."
                     )
                 time.sleep(0.001)
-            return function(*args, **kw)
+            return method(self, *args, **kwargs)
         finally:
             calls.remove(call)
-
-
-def one_at_a_time(method: Method) -> Method:
-    """Make a method run under its object's `_guard`."""
-    name = method.__name__
-
-    @wraps(method)
-    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._guard.take(name, method, self, *args, **kwargs)
 
     return cast(Method, guarded)

@@ -17,13 +17,14 @@ from spikeenv._core.nested import random_states, set_random_states
 from spikeenv._core.spaces import FrameSpace, bounds_of, levels_of
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._envs.batch import arguments
-from spikeenv._envs.batch.call_guard import CallGuard, one_at_a_time
+from spikeenv._envs.batch.call_guard import one_at_a_time
+from spikeenv._envs.batch.group import EnvGroup
 from spikeenv._envs.batch.infos import objects
-from spikeenv._envs.batch.made import SerialEnvs
+from spikeenv._envs.batch.made import MadeEnvs
 from spikeenv._envs.batch.ready import ReadyEnvs
-from spikeenv._envs.batch.sub_envs import SubEnvs, Summary
+from spikeenv._envs.batch.table import table_in, table_memory
 from spikeenv._envs.batch.tensors import row_tensor
-from spikeenv._envs.batch.workers.pool import WorkerEnvs
+from spikeenv._envs.batch.workers.pool import WorkerPool
 from spikeenv._envs.checkpoint import from_checkpoint, to_checkpoint
 from spikeenv._envs.shared import EnvOptions, SpikeSource, lists_options
 from spikeenv._frames.checks import Report
@@ -78,34 +79,37 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         if start_method is not None:
             one_of("start_method", start_method, multiprocessing.get_all_start_methods())
         mode = arguments.autoreset_name("next_step" if autoreset is None else autoreset)
-        self._envs: SubEnvs
+        self._envs: MadeEnvs | ReadyEnvs
+        self._pool: WorkerPool | None = None
+        self._started, self._calls = False, list[tuple[str, int]]()
         if isinstance(env, VectorEnv):
             self._envs = ready = ReadyEnvs(env, env_options.frame_options, env_options.needs)
             asked = {"num_envs": num_envs, "autoreset": autoreset and mode}
             ready.refuse_other({**asked, "parallel": parallel or None})
+            self._describe(env_options)
+            return
+        plans = arguments.plans_for(env, num_envs, env_options, on_frame)
+        workers = arguments.worker_count(parallel, plans)
+        # One env first, so that a wrong option fails at once and as itself, not in a worker.
+        first = plans[0].build()
+        check_batch_size(env_options.codec(first.observer), len(plans))
+        host: EnvGroup | WorkerPool
+        if workers:
+            host = self._pool = WorkerPool(plans, first, mode, workers, timeout, start_method)
         else:
-            plans = arguments.plans_for(env, num_envs, env_options, on_frame)
-            workers = arguments.worker_count(parallel, plans)
-            # One env first, so that a wrong option fails at once and as itself, not in a worker.
-            first = plans[0].build()
-            check_batch_size(env_options.codec(first.observer), len(plans))
-            self._envs = (
-                WorkerEnvs(plans, first, mode, workers, timeout, start_method)
-                if workers
-                else SerialEnvs(plans, first, mode)
-            )
-        self.num_envs, self.autoreset = len(self._envs.table["first"]), self._envs.autoreset
-        self.reports_games = not isinstance(env, VectorEnv)
+            host = EnvGroup(table_in(table_memory(len(plans), first.observer)), mode)
+            host.build(dict(enumerate(plans)), first)
+        self._envs = MadeEnvs(host, first, mode)
         try:
-            self._describe(self._envs.summaries(), env_options)
+            self._describe(env_options)
         except BaseException:
-            if not isinstance(env, VectorEnv):
-                self._envs.close()
+            host.close()
             raise
-        self._started, self._guard = False, CallGuard()
 
-    def _describe(self, summaries: list[Summary], env_options: EnvOptions) -> None:
-        arguments.check_rows_agree(summaries)
+    def _describe(self, env_options: EnvOptions) -> None:
+        arguments.check_rows_agree(summaries := self._envs.summaries())
+        self.num_envs, self.autoreset = len(self._envs.table["first"]), self._envs.autoreset
+        self.reports_games = isinstance(self._envs, MadeEnvs)
         first, count = summaries[0], self.num_envs
         self.single_frame_space = frames = first.frame_space
         self.frame_space = FrameSpace(
@@ -141,12 +145,12 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         self._check_open()
         if not self._started:
             arguments.refuse_numpy_wrappers(self)
-        options = arguments.reset_options(options)
-        mask = arguments.reset_mask(options.pop("reset_mask", None), self.num_envs)
+        mask, options = arguments.mask_and_options(options, self.num_envs)
         seeds = arguments.seeds_for(seed, self.num_envs)
         if not mask.all() and not self._started:
             raise ResetNeeded("Call reset() with no reset_mask first: every env needs a reset.")
-        self._envs.check_reset(mask, seeds)
+        if isinstance(self._envs, ReadyEnvs):
+            self._envs.check_reset(mask, seeds)
         info = self._move(self._envs.reset, mask, seeds, options)
         if mask.all() and seeds and seeds[0] is not None:
             super().reset(seed=seeds[0])
@@ -219,7 +223,8 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
     def _check_open(self) -> None:
         if self.closed:
             raise ClosedEnvironmentError("This BatchedEnvironment is closed. Make a new one.")
-        self._envs.check_usable()
+        if self._pool is not None:
+            self._pool.check_usable()
 
     def _check_started(self) -> None:
         self._check_open()
@@ -231,8 +236,11 @@ class BatchedEnvironment(SpikeSource, VectorEnv[torch.Tensor, Any, torch.Tensor]
         if self.render_mode is None:
             raise ValueError("To render, make the env with render_mode='rgb_array' or 'human'.")
         self._check_open()
-        if isinstance(self._envs, WorkerEnvs):  # other rows may render in mid-step, from on_frame
-            return self._guard.take("render", self._envs.render)
+        # Without workers, `on_frame` may render in mid-step.
+        return self._render() if self._pool else self._envs.render()
+
+    @one_at_a_time
+    def _render(self) -> tuple[Any, ...] | None:
         return self._envs.render()
 
     @one_at_a_time

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from spikeenv._core.aliases import Array, Env, Info, Step
 from spikeenv._core.blame import blame
-from spikeenv._envs.batch.sub_envs import OUTCOME_KEYS, Summary, Table, write
+from spikeenv._envs.batch.table import OUTCOME_KEYS, Summary, Table, write
 from spikeenv._frames.checks import Report
 from spikeenv._frames.observer import Observer
 from spikeenv._frames.options import EncoderNeeds, FrameOptions
@@ -47,7 +47,7 @@ class EnvGroup:
     """
 
     def __init__(self, table: Table, autoreset: str, busy: c_int64 | None = None) -> None:
-        self._table, self._resets_at_end = table, autoreset == "same_step"
+        self.table, self._resets_at_end = table, autoreset == "same_step"
         self._busy = c_int64(IDLE) if busy is None else busy
         self._stacks: dict[int, Stack] = {}
         self._observers: list[tuple[Observer, list[int]]] = []
@@ -109,7 +109,7 @@ class EnvGroup:
                 stack.env.action_space.seed(seed)
         rows = np.fromiter(calls, int, len(calls))
         for key in OUTCOME_KEYS:
-            self._table[key][rows] = 0
+            self.table[key][rows] = 0
         self._observe(rows, observations, np.ones(len(rows), bool))
         return infos
 
@@ -122,7 +122,7 @@ class EnvGroup:
         observations, *columns, own = zip(*outcomes, strict=True)
         each = zip(actions, own, observations, strict=True)
         infos = {row: self._own(info, seen) for row, info, seen in each if info or self._keep_raw}
-        rows, table = np.fromiter(actions, int, len(actions)), self._table
+        rows, table = np.fromiter(actions, int, len(actions)), self.table
         self._observe(rows, observations, np.array([action is None for action in actions.values()]))
         results = dict(zip(OUTCOME_KEYS, columns, strict=True))
         if self._resets_at_end:
@@ -151,7 +151,7 @@ class EnvGroup:
             if readings:
                 places = None if len(mine) == len(own) else np.searchsorted(own, mine)
                 observed = observer.observe(readings, first[chosen], places)
-                write(self._table, mine, observed, first[chosen])
+                write(self.table, mine, observed, first[chosen])
 
     def report(self, _: Mapping[int, None]) -> dict[int, Report | None]:
         return {own[0]: observer.checks.report for observer, own in self._observers}

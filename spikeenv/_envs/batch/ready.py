@@ -12,7 +12,7 @@ from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._core.describe import describe
 from spikeenv._core.nested import leaves, some_of, unstacked
 from spikeenv._envs.batch.infos import merged, objects, only_rows
-from spikeenv._envs.batch.sub_envs import OUTCOME_KEYS, SubEnvs, Summary, TableLayout, write
+from spikeenv._envs.batch.table import OUTCOME_KEYS, Summary, table_in, table_memory, write
 from spikeenv._frames.checks import Report
 from spikeenv._frames.observer import Observer
 from spikeenv._frames.options import EncoderNeeds, FrameOptions
@@ -24,8 +24,8 @@ from spikeenv._wrappers.stack import task_of, tuned_for
 _FINAL = ("final_obs", "final_info")
 
 
-class ReadyEnvs(SubEnvs):
-    """Gives each sub-environment of `vector` the frames and keys that a single env would have."""
+class ReadyEnvs:
+    """As `MadeEnvs`, for `vector`: each of its envs gets the frames and keys of a single one."""
 
     def __init__(
         self, vector: VectorEnv[Any, Any, Any], options: FrameOptions, needs: EncoderNeeds
@@ -63,7 +63,7 @@ class ReadyEnvs(SubEnvs):
             options, needs, Context(vector.single_observation_space, task=task), items
         )
         self.observer = observer.for_envs(range(count := vector.num_envs))
-        self.table = TableLayout(count, observer).table_in()
+        self.table = table_in(table_memory(count, observer))
         self._config = {"clip_rewards": options.clips_rewards(self._is_ale or has_ale)}
         self._space, self._keep_raw = vector.single_observation_space, options.keep_raw
         self._everywhere, self._uses_tensors = np.ones(count, bool), False
@@ -85,6 +85,7 @@ class ReadyEnvs(SubEnvs):
         return [Summary(*spaces, None, dict(vector.metadata), vector.render_mode, self._config)]
 
     def check_reset(self, mask: Array, seeds: Sequence[int | None] | None) -> None:
+        """Refuse a `reset` that would fail or go unheeded."""
         seed, base = self._as_taken(seeds, mask), self.vector.unwrapped
         if isinstance(seed, list) and type(base).__module__.startswith("gymnasium.envs."):
             raise ValueError(
@@ -96,10 +97,10 @@ class ReadyEnvs(SubEnvs):
                 "ALE's vector env takes seeds below 2**31, for every env. Give a lower one."
             )
         heeds_masks = SyncVectorEnv | AsyncVectorEnv | AtariVectorEnv
-        if mask.any() and not mask.all() and not isinstance(self.vector.unwrapped, heeds_masks):
+        if mask.any() and not mask.all() and not isinstance(base, heeds_masks):
             raise ValueError(
-                f"{self.vector.unwrapped} may ignore reset_mask and reset every env. Give "
-                "BatchedEnvironment an id, or a SyncVectorEnv."
+                f"{base} may ignore reset_mask and reset every env. Give BatchedEnvironment an id, "
+                "or a SyncVectorEnv."
             )
 
     def reset(self, mask: Array, seeds: Sequence[int | None] | None, options: Info) -> Info:

@@ -1,35 +1,34 @@
 """Messages over a socket: multiprocessing's Connection cannot time out in the middle of one."""
 
 from collections.abc import Callable
-from socket import socket
-from typing import Any
+from typing import TypeAlias
 
+Transfer: TypeAlias = Callable[[memoryview], int]  # as a socket's `send` and `recv_into`
 _HEADER_BYTES = 8  # a message's length comes before it
 
 
-def send(end: socket, message: bytes) -> None:
-    """Raises TimeoutError if the peer takes nothing for twice the socket's timeout."""
-    unsent = memoryview(len(message).to_bytes(_HEADER_BYTES) + message)
-    while unsent:
-        unsent = unsent[_patiently(end.send, unsent) :]
+class WorkerError(RuntimeError):
+    """A sub-environment raised, or its worker died or hung. `row` is its index in the batch."""
+
+    def __init__(self, message: str, row: int | None = None) -> None:
+        super().__init__(message)
+        self.row = row
 
 
-def receive(end: socket) -> bytearray:
-    """The next message. Raises TimeoutError as `send` does, and EOFError if the peer is gone."""
-    return _read(end, int.from_bytes(_read(end, _HEADER_BYTES)))
+def send(message: bytes, write: Transfer) -> None:
+    """Write all of `message`."""
+    _transfer_all(write, memoryview(len(message).to_bytes(_HEADER_BYTES) + message))
 
 
-def _read(end: socket, size: int) -> bytearray:
-    unread = memoryview(data := bytearray(size))
-    while unread:
-        if not (count := _patiently(end.recv_into, unread)):
+def receive(read_into: Transfer) -> bytearray:
+    """The next message. Raises EOFError if the peer is gone."""
+    _transfer_all(read_into, memoryview(header := bytearray(_HEADER_BYTES)))
+    _transfer_all(read_into, memoryview(message := bytearray(int.from_bytes(header))))
+    return message
+
+
+def _transfer_all(transfer: Transfer, rest: memoryview) -> None:
+    while rest:
+        if not (count := transfer(rest)):
             raise EOFError
-        unread = unread[count:]
-    return data
-
-
-def _patiently(transfer: Callable[[Any], int], buffer: memoryview) -> int:
-    try:
-        return transfer(buffer)
-    except TimeoutError:  # the whole job may have been suspended
-        return transfer(buffer)
+        rest = rest[count:]

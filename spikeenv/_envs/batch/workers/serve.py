@@ -8,56 +8,45 @@ import socket
 import threading
 import traceback
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba.core import event
 
 from spikeenv._core.blame import blamed
 from spikeenv._envs.batch.group import EnvGroup
-from spikeenv._envs.batch.sub_envs import TableLayout
-from spikeenv._envs.batch.workers.messages import receive, send
+from spikeenv._envs.batch.table import Memory, table_in
+from spikeenv._envs.batch.workers.messages import WorkerError, receive, send
 from spikeenv._envs.batch.workers.threads import use_one_thread
 
 
-class Failure(NamedTuple):
-    """An exception as text, since not every exception survives pickling."""
-
-    row: int | None
-    cause: str
-    traceback: str
-
-
 def serve(
-    end: socket.socket,
-    layout: TableLayout,
-    buffers: dict[str, Any],
-    autoreset: str,
-    busy_row: Any,
-    compiling: Any,
+    end: socket.socket, memory: Memory, autoreset: str, busy_row: Any, compiling: Any
 ) -> None:
     """Answer calls until the parent hangs up. The first is "build", with each env's plan.
 
-    `buffers` is the shared memory of the table. The shared integers `busy_row` and `compiling`
-    tell the parent whom to blame for a hang, and when to be patient.
+    The shared integers `busy_row` and `compiling` tell the parent whom to blame for a hang, and
+    when to be patient.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     use_one_thread()
     event.register("numba:compiler_lock", _CompilerListener(compiling))
     end.settimeout(None)  # whatever socket.setdefaulttimeout says
-    group = EnvGroup(layout.table_in(buffers), autoreset, busy_row)
+    group = EnvGroup(table_in(memory), autoreset, busy_row)
     with suppress(EOFError, ConnectionError):
         while True:
-            send(end, _answer(group, receive(end)))
+            send(_answer(group, receive(end.recv_into)), end.send)
     group.close()
 
 
 def _answer(group: EnvGroup, call: bytearray) -> bytes:
     try:
         return pickle.dumps(group.call(*pickle.loads(call)), pickle.HIGHEST_PROTOCOL)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        return pickle.dumps(Failure(blamed(error), cause, traceback.format_exc()))
+    except Exception as error:  # sent as text, since not every exception survives pickling
+        culprit = "A worker" if (row := blamed(error)) is None else f"Sub-environment {row}"
+        failure = WorkerError(f"{culprit} raised {type(error).__name__}: {error}", row)
+        failure.add_note(f"In the worker:\n{traceback.format_exc()}")
+        return pickle.dumps(failure)
 
 
 class _CompilerListener(event.Listener):  # type: ignore[misc]
