@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from spikeenv.encoders._builtin import BuiltinEncoder
+from spikeenv.encoders._encoder import BuiltinEncoder
 
 
 class _AnalogEncoder(BuiltinEncoder):

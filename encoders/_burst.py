@@ -8,13 +8,12 @@ import numpy as np
 import torch
 
 from spikeenv._core.arguments import real_number, set_fields, whole_number
-from spikeenv.encoders._builtin import LawEncoder
-from spikeenv.encoders._encoder import whole_steps
+from spikeenv.encoders._encoder import BuiltinEncoder, whole_steps
 from spikeenv.encoders._law import Law
 
 
 @dataclass(frozen=True)
-class BurstEncoder(LawEncoder):
+class BurstEncoder(BuiltinEncoder):
     """One burst from step 0: the stronger the input, the more spikes and the closer together.
 
         count    = ceil(max_spikes * x)
@@ -74,9 +73,6 @@ class BurstEncoder(LawEncoder):
         if spread:
             first, last = fired.max(1).indices, self.steps - 1 - fired.flip(1).max(1).indices
             closer = shortest + spread - (last - first) / (count - 1).clamp(min=1)
-            timed = count > 1
-            low, high = (
-                torch.where(timed, (closer / spread).clamp(low, high), low),
-                torch.where(timed, ((closer + 1) / spread).clamp(low, high), high),
-            )
+            timed = [(end / spread).clamp(low, high) for end in (closer, closer + 1)]
+            low, high = timed[0].where(count > 1, low), timed[1].where(count > 1, high)
         return ((low + high) / 2).clamp(0, 1).float()

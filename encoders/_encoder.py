@@ -1,4 +1,4 @@
-"""The base class of encoders: the checks, stretch of time, layout and dtype that all share."""
+"""The base classes of encoders: the checks, stretch of time, layout and dtype that all share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from spikeenv._core.arguments import flag, real_number, set_fields
 from spikeenv._core.limits import SizeError, check_size
 from spikeenv.encoders import _inputs
 from spikeenv.encoders._inputs import CPU, MAX_STEPS
-from spikeenv.encoders._writers import Output, Writer, pick_writer
+from spikeenv.encoders._writers import Output, Writer, fire_built_in, pick_writer
 
 
 def whole_steps(name: str, duration: float, dt: float) -> int:
@@ -86,7 +86,7 @@ class Encoder(ABC):
         if type(self).encode is not Encoder.encode:
             return self.encode(frames, keys, dtype=dtype)[0]
         layout = (range(self.steps), dtype, "T", _inputs.device_of(frames))
-        return self._writer_for(frames.shape, *layout).write(frames, keys)
+        return self._writer_for(frames.shape, *layout)(frames, keys)
 
     def encode(
         self,
@@ -113,7 +113,7 @@ class Encoder(ABC):
         target = _inputs.device_of(frames) if device is None else _inputs.as_device(device)
         if not isinstance(frames, np.ndarray) and target == CPU:
             frames = frames.numpy(force=True)
-        return self._writer_for(frames.shape, steps, dtype, layout, target).write(frames, keys)
+        return self._writer_for(frames.shape, steps, dtype, layout, target)(frames, keys)
 
     def decode(self, spikes: Any) -> torch.Tensor:
         """An estimate `(B, ...)`, float32, of the frames behind `spikes`, `(B, T, ...)`.
@@ -130,7 +130,7 @@ class Encoder(ABC):
         sizes, neurons = {"B": shape[0], "T": len(steps)}, math.prod(shape[1:])
         factors = {"frames": sizes["B"], "time steps": sizes["T"], "neurons": neurons}
         check_size("The spikes", factors, dtype.itemsize)
-        if neurons > _inputs.MAX_NEURONS:
+        if neurons >= 2**31:
             raise ValueError(f"A frame must have fewer than 2**31 values, got {neurons:,}.")
         spikes = (*(sizes[axis] for axis in layout), *shape[1:])
         return pick_writer(self, Output(spikes, steps, dtype, layout == "TB", device))
@@ -148,3 +148,24 @@ class Encoder(ABC):
                 "Pass spikes[None] for one train, or spikes.transpose(0, 1) if time is first."
             )
         return trains
+
+
+class BuiltinEncoder(Encoder):
+    """An encoder that states a `_law`, which a writer puts straight into its dtype and layout.
+
+    Under the rule "delay", `_delays` turns float32 rows `(B, N)` into what that rule reads.
+    """
+
+    fire = fire_built_in
+
+    def _writer_for(self, *request: Any) -> Writer:
+        # A loop asks for the same at every call, and picking anew takes a fifth of a small frame.
+        last = vars(self).get("_last_writer")
+        if last is None or last[0] != request:
+            last = vars(self)["_last_writer"] = request, super()._writer_for(*request)
+        writer: Writer = last[1]
+        return writer
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = {"_law", "_table", "_last_writer"}
+        return {name: value for name, value in vars(self).items() if name not in cached}

@@ -9,10 +9,9 @@ import numpy.typing as npt
 import torch
 from numpy import ndarray
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import whole_number
-from spikeenv.encoders._cpu import all_within_unit_range
 
-Array: TypeAlias = npt.NDArray[Any]
 Keys: TypeAlias = npt.NDArray[np.int64]
 # Host data is a C-contiguous NumPy array, whose calls cost least; device data is a tensor.
 ArrayOrTensor: TypeAlias = Array | torch.Tensor
@@ -20,7 +19,6 @@ ArrayOrTensor: TypeAlias = Array | torch.Tensor
 CPU = torch.device("cpu")
 MAX_KEY = 2**63 - 1
 MAX_STEPS = 2**24  # float32 holds every step number up to here
-MAX_NEURONS = 2**31 - 1
 _INT64 = np.dtype(np.int64)
 
 # For each dtype: the NumPy type that stores it, and how that type spells 1. Dtypes that share a
@@ -130,16 +128,6 @@ def batch_error(frames: ArrayOrTensor, keys: Keys) -> ValueError:
 def check_dtype(dtype: object) -> None:
     if not isinstance(dtype, torch.dtype) or dtype not in STORAGE:
         raise TypeError(f"dtype must be one of {', '.join(map(str, STORAGE))}, got {dtype!r}.")
-
-
-def check_range(frames: ArrayOrTensor, encoder: object) -> None:
-    """Refuse NaN and values outside [0, 1]. For frames on a device, this waits for the device."""
-    if isinstance(frames, ndarray):
-        if all_within_unit_range(frames.ravel()):
-            return
-    elif frames.is_meta or bool(((frames >= 0) & (frames <= 1)).all()):
-        return
-    raise range_error(frames, encoder)
 
 
 def range_error(frames: ArrayOrTensor, encoder: object) -> ValueError:

@@ -7,17 +7,16 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import one_of, real_number, set_fields
 from spikeenv.encoders import _delays
-from spikeenv.encoders._builtin import DelayEncoder
-from spikeenv.encoders._inputs import MAX_STEPS, Array, ArrayOrTensor
+from spikeenv.encoders._encoder import BuiltinEncoder
+from spikeenv.encoders._inputs import MAX_STEPS, ArrayOrTensor
 from spikeenv.encoders._law import Law
 
 
-class _OneSpikeEncoder(DelayEncoder):
-    @cached_property
-    def _law(self) -> Law:
-        return Law("delay", pause_steps=MAX_STEPS)  # a second spike would fall after any window
+class _OneSpikeEncoder(BuiltinEncoder):
+    _law = Law("delay", pause_steps=MAX_STEPS)  # a second spike would fall after any window
 
     def _first_spikes(self, spikes: Any) -> tuple[torch.Tensor, torch.Tensor]:
         """Whether each neuron fired and at which step it first did, both `(B, ...)`."""

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
+from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import real_number, set_fields
 from spikeenv.encoders import _delays
-from spikeenv.encoders._builtin import DelayEncoder
-from spikeenv.encoders._encoder import whole_steps
-from spikeenv.encoders._inputs import Array, ArrayOrTensor
+from spikeenv.encoders._encoder import BuiltinEncoder, whole_steps
+from spikeenv.encoders._inputs import ArrayOrTensor
 from spikeenv.encoders._law import Law
 
 
 @dataclass(frozen=True)
-class LIFEncoder(DelayEncoder):
+class LIFEncoder(BuiltinEncoder):
     """A leaky integrate-and-fire neuron under the constant current x, from v = 0.
 
         v += (1 - exp(-dt / tau)) * (x - v);  s[t] = v >= threshold;  v = 0 after a spike
@@ -64,9 +64,8 @@ class LIFEncoder(DelayEncoder):
         fired = self._trains(spikes) != 0
         count = fired.sum(1, dtype=torch.float32)
         until_last = self.steps - fired.flip(1).max(1).indices
-        charging = ((until_last - (count - 1) * self._law.pause_steps) / count.clamp(min=1)).clamp(
-            min=1
-        )
+        awake = until_last - (count - 1) * self._law.pause_steps
+        charging = (awake / count.clamp(min=1)).clamp(min=1)
         low, high = (
             (self.threshold / -torch.expm1(-steps * self.dt / self.tau)).abs().clamp(max=1)
             for steps in (charging, charging - 1)

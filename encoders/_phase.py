@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from spikeenv._core.arguments import set_fields, whole_number
-from spikeenv.encoders._builtin import LawEncoder
+from spikeenv.encoders._encoder import BuiltinEncoder
 from spikeenv.encoders._law import Law
 
 
 @dataclass(frozen=True)
-class PhaseEncoder(LawEncoder):
+class PhaseEncoder(BuiltinEncoder):
     """The binary digits of the input, greatest first, repeated over T = time/dt steps (ms).
 
         s[t] = digit 1 + (t mod phases) after the point of min(x, 1 - 2**-phases)

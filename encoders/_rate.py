@@ -1,5 +1,6 @@
 """Rate codes: the stronger the input, the more spikes."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import torch
 
 from spikeenv._core.arguments import real_number, set_fields
-from spikeenv.encoders._builtin import LawEncoder
-from spikeenv.encoders._encoder import whole_steps
+from spikeenv.encoders._encoder import BuiltinEncoder, whole_steps
 from spikeenv.encoders._law import Law
 
 
-class _RateEncoder(LawEncoder):
+class _RateEncoder(BuiltinEncoder):
+    @cached_property
+    @abstractmethod
+    def _law(self) -> Law: ...
+
     def decode(self, spikes: Any) -> torch.Tensor:
         """The rate of `spikes`, `(B, T, ...)`, over that of input 1, clipped to 1: `(B, ...)`."""
         return (super().decode(spikes) / self._law.input_scale).clamp(0, 1)

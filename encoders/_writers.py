@@ -2,16 +2,21 @@
 
 import math
 import weakref
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 
+from spikeenv._core.aliases import Array
 from spikeenv.encoders import _cpu, _devices, _inputs, _threads
-from spikeenv.encoders._inputs import CPU, STORAGE, Array, ArrayOrTensor, Keys
+from spikeenv.encoders._inputs import CPU, STORAGE, ArrayOrTensor, Keys
+
+# Makes a new output from B keys and contiguous float frames `(B, ...)`, whose range is not yet
+# checked. They are a NumPy array, or a tensor on a device if the output is on one too.
+Writer: TypeAlias = Callable[[ArrayOrTensor, Keys], torch.Tensor]
 
 
 class Output(NamedTuple):
@@ -26,37 +31,19 @@ class Output(NamedTuple):
     checked: bool = True  # whether the frames' range is checked, for which a device is waited for
 
 
-class Writer(ABC):
-    """Writes one encoder's spikes, any number of times, into outputs of one kind."""
-
-    def __init__(self, encoder: Any, output: Output) -> None:
-        self._encoder, self._output = encoder, output
-
-    @abstractmethod
-    def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        """A new output from contiguous float `frames`, `(B, ...)`, whose range is not yet checked.
-
-        They are a NumPy array, or a tensor on a device if the output is on one too.
-        """
-
-    def _check_range(self, frames: ArrayOrTensor) -> None:
-        if self._output.checked and not self._encoder.any_range:
-            _inputs.check_range(frames, self._encoder)
-
-
 def pick_writer(encoder: Any, output: Output) -> Writer:
-    """The writer that makes `encoder`'s spikes as `output`."""
+    """The writer that makes `encoder`'s spikes as `output`, any number of times."""
     if type(encoder).fire is not fire_built_in:
-        return FireWriter(encoder, output)
+        return partial(_write_own_law, encoder, output)
     return _built_in_writer(encoder, output)
 
 
 def _built_in_writer(encoder: Any, output: Output) -> Writer:
     if encoder._law is None:
-        return CopyWriter(encoder, output)
+        return partial(_write_copies, encoder, output)
     if output.device != CPU:
-        return DeviceWriter(encoder, output)
-    return (RecyclingWriter if output.memory == "recycled" else KernelWriter)(encoder, output)
+        return partial(_write_on_device, encoder, output)
+    return (RecyclingWriter if output.memory == "recycled" else KernelWriter)(encoder, output).write
 
 
 def fire_built_in(
@@ -70,14 +57,14 @@ def fire_built_in(
     steps = _inputs.as_stretch(steps.start, steps.stop, self.steps)
     shape = (len(values), len(steps), *values.shape[1:])
     output = Output(shape, steps, torch.float32, False, _inputs.as_device(frames.device))
-    return _built_in_writer(self, output).write(values, checked_keys)
+    return _built_in_writer(self, output)(values, checked_keys)
 
 
-class KernelWriter(Writer):
+class KernelWriter:
     """A built-in law on the CPU, by its numba kernel."""
 
     def __init__(self, encoder: Any, output: Output) -> None:
-        super().__init__(encoder, output)
+        self._encoder, self._output = encoder, output
         self._rule, *constants = encoder._law
         (self._storage, one), steps = STORAGE[output.dtype], output.steps
         self._settings = (one, output.time_first, steps.start, len(steps), *constants)
@@ -89,10 +76,10 @@ class KernelWriter(Writer):
         memory, kernel, inputs = self._empty(), _cpu.KERNELS[self._rule], frames
         out, spikes = memory.ravel(), _as_tensor(memory, self._output.dtype)
         if not self._kernel_checks_range:
-            self._check_range(frames)
+            _check_range(self._encoder, self._output, frames)
             if not self._size:
                 return spikes
-            inputs = self._encoder._law_input(frames)
+            inputs = self._encoder._delays(frames.reshape(len(frames), -1))
         values = inputs.ravel()
         if self._size < _threads.WORTH_SHARING:
             in_range = kernel(0, len(values), values, keys, out, *self._settings)
@@ -126,86 +113,75 @@ class RecyclingWriter(KernelWriter):
         return out
 
 
-class DeviceWriter(Writer):
-    """A built-in law on any device, by `fill`: Triton's kernel or the torch reference."""
-
-    def __init__(
-        self, encoder: Any, output: Output, fill: Callable[..., None] = _devices.write
-    ) -> None:
-        super().__init__(encoder, output)
-        self._fill = fill
-
-    def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        self._check_range(frames)
-        shape, steps, dtype, time_first, device, *_ = self._output
-        spikes = torch.empty(shape, dtype=dtype, device=device)
-        if spikes.numel():
-            inputs = self._encoder._law_input(_inputs.to_device(frames, device))
-            rows, sizes = inputs.view(len(keys), -1), (len(keys), len(steps))
-            trains = (
-                spikes.view(*sizes[::-1], -1).transpose(0, 1)
-                if time_first
-                else spikes.view(*sizes, -1)
-            )
-            self._fill(self._encoder._law, rows, _inputs.to_device(keys, device), steps, trains)
-        return spikes
+def _write_on_device(
+    encoder: Any, output: Output, frames: ArrayOrTensor, keys: Keys
+) -> torch.Tensor:
+    """A built-in law on any device."""
+    _check_range(encoder, output, frames)
+    shape, steps, dtype, time_first, device, *_ = output
+    spikes = torch.empty(shape, dtype=dtype, device=device)
+    if spikes.numel():
+        rows, size = _inputs.to_device(frames, device).view(len(keys), -1), (len(keys), len(steps))
+        values = encoder._delays(rows) if encoder._law.rule == "delay" else rows
+        out = spikes.view(*size[::-1], -1).swapaxes(0, 1) if time_first else spikes.view(*size, -1)
+        _devices.write(encoder._law, values, _inputs.to_device(keys, device), steps, out)
+    return spikes
 
 
-class CopyWriter(Writer):
+def _write_copies(encoder: Any, output: Output, frames: Any, keys: Keys) -> torch.Tensor:
     """The frame's own values at every time step."""
-
-    def __init__(self, encoder: Any, output: Output) -> None:
-        super().__init__(encoder, output)
-        self._is_empty, self._is_on_cpu = 0 in output.shape, output.device == CPU
-
-    def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        self._check_range(frames)
-        shape, steps, dtype, time_first, device, *_ = self._output
-        values: Any = frames if dtype is torch.float32 else self._cast(frames)
-        if self._is_on_cpu:  # NumPy allocates and copies faster than torch
-            out: Any = np.empty(shape, STORAGE[dtype][0])
-            spikes = _as_tensor(out, dtype)
-        else:
-            out = spikes = torch.empty(shape, dtype=dtype, device=device)
-            values = _inputs.to_device(values, device)
-        if not self._is_empty:
-            blocks = 1 if time_first else len(keys)  # each is repeated whole
-            out.reshape(blocks, len(steps), -1)[...] = values.reshape(blocks, 1, -1)
-        return spikes
-
-    def _cast(self, frames: ArrayOrTensor) -> ArrayOrTensor:
-        # Cast where the frames are, so that checking host frames waits for no device.
-        values = frames if isinstance(frames, torch.Tensor) else _inputs.to_device(frames, CPU)
-        cast = _inputs.cast_without_loss(values, self._output.dtype, type(self._encoder).__name__)
-        stored = getattr(torch, STORAGE[cast.dtype][0].name)
-        return cast.view(stored).numpy() if self._is_on_cpu else cast
+    _check_range(encoder, output, frames)
+    shape, steps, dtype, time_first, device, _, _ = output
+    is_on_cpu, (storage, _) = device == CPU, STORAGE[dtype]
+    if dtype is not torch.float32:  # cast where they are, so that checking waits for no device
+        frames = frames if isinstance(frames, torch.Tensor) else _inputs.to_device(frames, CPU)
+        frames = _inputs.cast_without_loss(frames, dtype, type(encoder).__name__)
+        frames = frames.view(getattr(torch, storage.name)).numpy() if is_on_cpu else frames
+    if is_on_cpu:  # NumPy allocates and copies faster than torch
+        out: Any = np.empty(shape, storage)
+        spikes = _as_tensor(out, dtype)
+    else:
+        out = spikes = torch.empty(shape, dtype=dtype, device=device)
+        frames = _inputs.to_device(frames, device)
+    if 0 not in shape:
+        blocks = 1 if time_first else len(keys)  # each is repeated whole
+        out.reshape(blocks, len(steps), -1)[...] = frames.reshape(blocks, 1, -1)
+    return spikes
 
 
-class FireWriter(Writer):
+def _write_own_law(encoder: Any, output: Output, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
     """A user's own `fire`."""
+    _check_range(encoder, output, frames)
+    shape, steps, dtype, time_first, device, *_ = output
+    name, fires_on = type(encoder).__name__, CPU if encoder._fires_on_cpu else device
+    private = _inputs.to_device(frames, fires_on)
+    private = private.clone() if private is frames else private
+    spikes = torch.as_tensor(encoder.fire(private, _inputs.to_device(keys, fires_on), steps))
+    batch, *neurons = frames.shape
+    if spikes.shape == (batch, encoder.steps, *neurons):
+        spikes = spikes[:, steps.start : steps.stop]
+    elif spikes.shape != (wanted := (batch, len(steps), *neurons)):
+        raise ValueError(
+            f"{name}.fire must return (B, len(steps), ...) = {wanted}, got {tuple(spikes.shape)}."
+        )
+    if encoder.analog or spikes.is_cpu:  # 0 and 1 fit any dtype: not worth waiting for a device
+        spikes = _inputs.cast_without_loss(spikes, dtype, name)
+    spikes = spikes.detach().transpose(0, 1) if time_first else spikes.detach()
+    # Always a copy: `fire` may have returned a view, or a tensor that it keeps.
+    spikes = spikes.to(fires_on, dtype, copy=True, memory_format=torch.contiguous_format)
+    return _inputs.to_device(spikes, device).view(shape)
 
-    def write(self, frames: ArrayOrTensor, keys: Keys) -> torch.Tensor:
-        self._check_range(frames)
-        encoder, name = self._encoder, type(self._encoder).__name__
-        shape, steps, dtype, time_first, device, *_ = self._output
-        fires_on = CPU if encoder._fires_on_cpu else device
-        private = _inputs.to_device(frames, fires_on)
-        private = private.clone() if private is frames else private
-        spikes = torch.as_tensor(encoder.fire(private, _inputs.to_device(keys, fires_on), steps))
-        batch, *neurons = frames.shape
-        if spikes.shape == (batch, encoder.steps, *neurons):
-            spikes = spikes[:, steps.start : steps.stop]
-        elif spikes.shape != (wanted := (batch, len(steps), *neurons)):
-            raise ValueError(
-                f"{name}.fire must return (B, len(steps), ...) = {wanted}, "
-                f"got {tuple(spikes.shape)}."
-            )
-        if encoder.analog or spikes.is_cpu:  # 0 and 1 fit any dtype: not worth waiting for a device
-            spikes = _inputs.cast_without_loss(spikes, dtype, name)
-        spikes = spikes.detach().transpose(0, 1) if time_first else spikes.detach()
-        # Always a copy: `fire` may have returned a view, or a tensor that it keeps.
-        spikes = spikes.to(fires_on, dtype, copy=True, memory_format=torch.contiguous_format)
-        return _inputs.to_device(spikes, device).view(shape)
+
+def _check_range(encoder: Any, output: Output, frames: ArrayOrTensor) -> None:
+    """Refuse NaN and values outside [0, 1]. For frames on a device, this waits for the device."""
+    if encoder.any_range or not output.checked:
+        return
+    if isinstance(frames, np.ndarray):
+        is_within = _cpu.all_within_unit_range(frames.ravel())
+    else:
+        is_within = frames.is_meta or bool(((frames >= 0) & (frames <= 1)).all())
+    if not is_within:
+        raise _inputs.range_error(frames, encoder)
 
 
 def _as_tensor(out: Array, dtype: torch.dtype) -> torch.Tensor:

@@ -110,9 +110,8 @@ def interval_cv(spikes: Any, layout: Layout, *, ddof: int = 1) -> Array:
     )
     with np.errstate(invalid="ignore", divide="ignore"):
         variance = (squares - total**2 / count).clip(0) / (count - _ddof(ddof))
-        return np.where(count > 1, np.sqrt(variance) * count / total, np.nan).reshape(
-            fired[:, 0].shape
-        )
+        cv = np.where(count > 1, np.sqrt(variance) * count / total, np.nan)
+    return cv.reshape(fired[:, 0].shape)
 
 
 def drop_spikes(spikes: Any, layout: Layout, probability: float, *, seed: int | None = None) -> Any:

@@ -106,9 +106,7 @@ def _findings(arguments: argparse.Namespace, encoder: Encoder, preprocess: Any) 
         return [str(refusal)]
     with env, warnings.catch_warnings(action="ignore", category=SpikeWarning):  # given above
         found = diagnose(env, steps=steps, seed=arguments.seed, progress=False)
-    return [str(finding) for finding in found] or [
-        "nothing is silent, saturated, clipped or coarse"
-    ]
+    return list(map(str, found)) or ["nothing is silent, saturated, clipped or coarse"]
 
 
 def _kept(counter: MotionCounter) -> str:

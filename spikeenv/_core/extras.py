@@ -4,10 +4,11 @@ import importlib
 from typing import Any
 
 _EXTRAS = {"h5py": "record", "nir": "nir", "ray": "ray"}
+_EXTRAS |= {"anywidget": "notebooks", "ipywidgets": "notebooks"}
 
 
 def optional(package: str) -> Any:
-    """The module h5py, nir or ray, or an ImportError that says what to install."""
+    """A module from one of the extras, or an ImportError that says what to install."""
     try:
         return importlib.import_module(package)
     except ModuleNotFoundError as error:

@@ -7,11 +7,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.blame import blame
 from spikeenv._core.nested import Part, encoders_by_part, part_keys
 from spikeenv.temporal._counts import count_space
 from spikeenv.temporal._neurons import InputNeurons, bit_planes
-from spikeenv.temporal._stage import State
+from spikeenv.temporal._stage import State, refuse_values
 
 
 class Carry:
@@ -21,8 +20,11 @@ class Carry:
         space: That of the outputs, in which the planes of bits lie side by side.
     """
 
-    def __init__(self, neurons: Sequence[tuple[Part, InputNeurons]], space: Box) -> None:
-        """The parts that the `neurons` stand for fill a flat frame, or several side by side."""
+    def __init__(self, given: Any, parts: Sequence[Part], space: Box) -> None:
+        """It is `given` `InputNeurons`, or a dict of them for the `parts` of a flat frame."""
+        neurons = [(Part((), 0, space.shape), given)]
+        if not isinstance(given, InputNeurons):
+            neurons = list(zip(parts, encoders_by_part(given, parts), strict=True))
         self._neurons, self._size = neurons, neurons[-1][0].stop
         self._copies = int(np.prod(space.shape)) // self._size
         self._planes, bits = bit_planes(neurons[0][1].steps)
@@ -39,9 +41,8 @@ class Carry:
         """The outputs for `frames`, `(B, ...)`, with their `keys`. Moves `state` on."""
         count = len(frames)
         if not (frames.min() >= 0 and frames.max() <= 1):
-            env = int((~((frames >= 0) & (frames <= 1))).reshape(count, -1).any(1).argmax())
-            found = f"from {frames[env].min():g} to {frames[env].max():g}"
-            raise blame(ValueError(f"Input neurons need values in [0, 1], got {found}."), env)
+            reason = "Input neurons need values in [0, 1], got {}."
+            refuse_values(frames, ~((frames >= 0) & (frames <= 1)), reason)
         values, planes = frames.reshape(count, self._copies, self._size), []
         for place, (part, neurons) in enumerate(self._neurons):
             own = np.ascontiguousarray(values[..., part.start : part.stop]).reshape(count, -1)
@@ -50,17 +51,8 @@ class Carry:
         joined = np.concatenate(planes, -1) if planes[1:] else planes[0]
         return joined.reshape(count, *self.space.shape)
 
-    def run(self, frames: Array, first: Array, keys: Array) -> Array:
-        """The outputs for one env's `frames`, `(N, ...)`, in their order."""
-        state, begins = self.new_state(1), np.r_[True, first[1:]]
-        steps = zip(
-            frames[:, None], begins[:, None], np.array(keys, np.int64)[:, None], strict=True
-        )
+    def run(self, frames: Array, first: Array, keys: Array, state: State = ()) -> Array:
+        """The outputs for one env's `frames`, `(N, ...)`, in their order; from `state`, if any."""
+        state, first = (state, first) if state else (self.new_state(1), np.r_[True, first[1:]])
+        steps = zip(frames[:, None], first[:, None], keys[:, None], strict=True)
         return np.concatenate([self.advance(*step, state) for step in steps])
-
-
-def carry_for(neurons: Any, parts: Sequence[Part], space: Box) -> Carry:
-    """For frames from `space` with these `parts`, and `InputNeurons` or a dict of them by part."""
-    if isinstance(neurons, InputNeurons):
-        return Carry([(Part((), 0, space.shape), neurons)], space)
-    return Carry(list(zip(parts, encoders_by_part(neurons, parts), strict=True)), space)

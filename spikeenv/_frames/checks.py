@@ -1,7 +1,7 @@
 """Checks an env's first observations for signs that its frames will not carry the task."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -136,14 +136,17 @@ class InputChecks:
             self._parts[path].add(values, ~is_restart, places)
         self._seen[places] += 1
         if self._seen.max() == OBSERVATIONS:
-            changing = {
-                path: self._numbers[part.changes >= _CHANGES_THAT_SHOULD_FIRE]
-                for path, part in self._parts.items()
-            }
-            narrow = dict(self._narrow_uses())
-            too_faint = [text for text, is_certain in narrow.items() if is_certain]
-            self.report = Report(None, [*narrow, *self._left_out()], changing, too_faint)
-            self._parts = {}
+            self.report, self._parts = self._last_report(), {}
+
+    def _last_report(self) -> Report:
+        changing, narrow, too_faint = {}, [], []
+        for path, part in self._parts.items():
+            changing[path] = self._numbers[part.changes >= _CHANGES_THAT_SHOULD_FIRE]
+            if found := part.narrow_use():
+                env, text, is_certain = found
+                narrow.append(f"{self._where(self._numbers[env])}{part_name(path)} {text}. {FIT}")
+                too_faint += narrow[-1:] if is_certain else []
+        return Report(None, [*narrow, *self._left_out()], changing, too_faint)
 
     def _columns(self, readings: Any) -> dict[Path, Array]:
         """The values `(B, ...)` of each part that makes an array of its declared size."""
@@ -158,15 +161,6 @@ class InputChecks:
 
     def _where(self, number: int) -> str:
         return f"In sub-environment {number}, " if self._is_batch else ""
-
-    def _narrow_uses(self) -> Iterator[tuple[str, bool]]:
-        for path, part in self._parts.items():
-            if found := part.narrow_use():
-                env, text, is_certain = found
-                yield (
-                    f"{self._where(self._numbers[env])}{part_name(path)} {text}. {FIT}",
-                    is_certain,
-                )
 
     def _left_out(self) -> list[str]:
         return [

@@ -12,7 +12,7 @@ from spikeenv._core.blame import blame, blamed
 from spikeenv._core.jit import kernel
 from spikeenv._core.nested import Part, map_leaves, share_of
 from spikeenv._core.spaces import FrameSpace, levels_of, within_unit
-from spikeenv._frames.carry import carry_for
+from spikeenv._frames.carry import Carry
 from spikeenv._frames.checks import InputChecks, Report, doubtful_axes
 from spikeenv._frames.options import EncoderNeeds, FrameOptions
 from spikeenv._frames.parts import keeps_places
@@ -76,20 +76,20 @@ class Observer:
             self.temporal = BoundChain(temporal, space, needs.unit_range)
             self.parts = self.parts if keeps_places(self.temporal, space) else []
         self.input_space = self.temporal.spaces[-1] if self.temporal else space
-        self.carry = needs.neurons and carry_for(needs.neurons, self.parts, self.input_space)
+        self.carry = needs.neurons and Carry(needs.neurons, self.parts, self.input_space)
         self.frame_space = self.carry.space if self.carry else self.input_space
         self._begin(1)
 
     def source_of(self, part: Part, temporal: Any) -> tuple[Box, Any]:
         """The space of one of the `parts`, and the share of the option `temporal` that made it."""
-        whole, branch = self.input_space, dict(self.pipeline.branches()).get(part.path)
+        whole, branch = self.input_space, dict(self.pipeline.branches(final=True)).get(part.path)
         if isinstance(self.temporal, TemporalParts):
             path = next(path for path in self.temporal.chains if part.path[: len(path)] == path)
             return self.temporal.chains[path].spaces[-1], self.temporal.given.get(path)
         if self.items == ("auto",) and self.temporal is None:  # only by itself may it be binary
             leaf = dict(self.pipeline.leaves())[part.path]
             return Pipeline(self.items, Context(leaf), lambda *_: True).space, None
-        if branch is not None and self.temporal is None and len(self.pipeline.stages) == 1:
+        if branch is not None and self.temporal is None:
             return branch.space, None
         low, high = (
             bound.reshape(-1, self.parts[-1].stop)[:, part.start : part.stop].ravel()

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.arguments import flag, set_fields, whole_number
+from spikeenv._core.arguments import flag, one_of, set_fields, whole_number
 from spikeenv._core.config_lists import from_omegaconf
-from spikeenv._frames.preprocess_argument import checked_items
+from spikeenv._frames.presets import PRESETS
 from spikeenv._frames.rules import EpisodeRules
-from spikeenv.temporal import DeltaHistory, SigmaDelta
-from spikeenv.temporal._chain import as_temporal, stages_of
+from spikeenv.temporal import DeltaHistory, SigmaDelta, TemporalStage
+from spikeenv.temporal._chain import as_temporal, flat_items, stages_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +85,32 @@ class FrameOptions:
         if self.env_kwargs or self.render_mode not in (None, render_mode):
             name = "env_kwargs" if self.env_kwargs else "render_mode"
             raise ValueError(f"{name} applies only to an id. Give it where you make the env.")
+
+
+def checked_items(preprocess: object) -> tuple[Any, ...]:
+    """`preprocess` as a flat tuple of preset names, stages, functions and dicts of such tuples."""
+    return tuple(map(_checked_item, flat_items(preprocess)))
+
+
+def _checked_item(item: object) -> Any:
+    if isinstance(item, Mapping):
+        if not item:
+            raise ValueError("preprocess={} would drop every part. Name the parts to keep.")
+        return {key: checked_items(part) for key, part in item.items()}
+    if isinstance(item, str):
+        if item == "fit":
+            raise ValueError("In Python, stages are fitted by preprocess=spikeenv.fit_stages(env).")
+        one_of("preprocess", item, ["tuned", *PRESETS])
+    elif isinstance(item, type):
+        raise TypeError(f"preprocess got a class. Give an instance: {item.__name__}(...).")
+    elif isinstance(item, TemporalStage):
+        raise TypeError(f"{item} keeps state over time. Give it as temporal=.")
+    elif not callable(item):
+        raise TypeError(
+            "preprocess must be a preset's name, a stage, a function, a list of these, a dict with "
+            f"one for each part, or None; got {item!r}."
+        )
+    return item
 
 
 def unrounded(temporal: Any) -> Any:

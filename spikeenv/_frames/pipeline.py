@@ -17,7 +17,6 @@ from spikeenv._core.spaces import (
     float_frames,
     is_binary,
     is_built_in,
-    public_name,
     require_box,
     value_range,
     within_unit,
@@ -116,11 +115,15 @@ class Pipeline:
             return blame(error, place)
         return error
 
-    def branches(self, path: Path = ()) -> Iterator[tuple[Path, "Pipeline"]]:
-        """The pipeline of each part that `preprocess={...}` lists; else just this one."""
-        if self.stages and isinstance(self.stages[0], Parts):
+    def branches(self, path: Path = (), final: bool = False) -> Iterator[tuple[Path, "Pipeline"]]:
+        """The pipeline of each part that `preprocess={...}` lists; else just this one.
+
+        With `final`, parts that later stages read together stay together: the frames of these
+        branches lie side by side in this one's.
+        """
+        if self.stages and isinstance(self.stages[0], Parts) and not (final and self.stages[1:]):
             for key, pipeline in self.stages[0].pipelines.items():
-                yield from pipeline.branches((*path, key))
+                yield from pipeline.branches((*path, key), final=final)
         else:
             yield path, self
 
@@ -130,15 +133,6 @@ class Pipeline:
             first = branch.stages[0] if branch.stages else None
             own = first.kept if isinstance(first, Flatten) else leaves(branch.input_space)
             yield from (((*path, *rest), leaf) for rest, leaf in own)
-
-    def trace(self, reading: Any) -> Iterator[tuple[str, Array]]:
-        """Each stage's label and output, from the source on. Before a join, the later screen's."""
-        frames, *outputs = self.outputs([reading])
-        yield self.source or "observation", reading[1] if self.joins_screens else frames[0]
-        for stage, frames in zip(self.stages, outputs, strict=True):
-            if isinstance(stage, JoinScreens):
-                yield from stage.trace(reading[1])
-            yield _label(stage), frames[0]
 
 
 def _recipe(item: Any, context: Context, accepted: Accepts) -> Recipe:
@@ -187,12 +181,3 @@ def _runs_users_code(stage: Stage) -> bool:
 
 def _is_integer_mask(space: Space[Any]) -> bool:
     return isinstance(space, Box) and space.dtype != np.float32 and is_binary(space)
-
-
-def _label(stage: object) -> str:
-    """A stage's short name, for pictures."""
-    if isinstance(stage, JoinScreens):
-        return "Join"
-    if isinstance(stage, Function):
-        return repr(stage)
-    return public_name(stage.stage if isinstance(stage, EachFrame) else stage)

@@ -10,7 +10,6 @@ from gymnasium import Space
 from spikeenv._core.aliases import Array
 from spikeenv._core.nested import Part, Path, by_part, children, part_name, share_of
 from spikeenv._core.spaces import side_by_side
-from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv.preprocess._flatten import has_fixed_size
 from spikeenv.temporal._chain import BoundChain, Chain, Temporal, stages_of
@@ -33,8 +32,7 @@ class TemporalParts(BoundChain):
     """
 
     def __init__(self, choice: Mapping[Any, Any], pipeline: Pipeline, need_unit: Any) -> None:
-        is_by_part = len(pipeline.stages) == 1 and isinstance(pipeline.stages[0], Parts)
-        branches = dict(pipeline.branches()) if is_by_part else {}
+        branches = dict(pipeline.branches(final=True))
         self.given: dict[Path, Temporal] = by_part("temporal", choice, list(branches))
         self.chains: dict[Path, BoundChain] = {}
         self.parts: list[Part] = []

@@ -19,8 +19,8 @@ from spikeenv._core.progress import progress_bar
 from spikeenv._core.spaces import is_binary
 from spikeenv._envs.policies import Policy, checked_policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play_with_spikes, require_spiking
-from spikeenv._frames.preprocess_argument import checked_items
-from spikeenv._inspect.inputs import Inputs, samplers_for
+from spikeenv._frames.options import checked_items
+from spikeenv._inspect.inputs import Inputs, InputSampler
 from spikeenv._inspect.outliers import without_outliers
 from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv._wrappers.emulator import observations_are_wrapped
@@ -101,7 +101,10 @@ def diagnose(
             "diagnose cannot follow values through a temporal list that moves them. Put those "
             "stages in preprocess=, or diagnose the env without them."
         )
-    samplers = list(samplers_for(frames.pipeline, length, places))
+    samplers, start = [], 0
+    for path, branch in frames.pipeline.branches(final=True):
+        samplers.append(InputSampler(path, branch, start, length, places))
+        start += math.prod(branch.space.shape)
     env._alarm._may_raise = False  # such faults are what this reports
     played, quiet = play_with_spikes(env, steps, seed, policy), not flag("progress", progress)
     counted = []  # a temporal stage rightly sends nothing for the change at a reset
@@ -115,13 +118,13 @@ def diagnose(
     def decode(path: Path, trains: Array) -> Array:
         if frames.observer.carry:  # a window's start, from which LIF is decoded, means nothing
             return np.asarray(trains.mean(1, float))
-        return encoder_of(env.encoder, path).decode(torch.from_numpy(trains)).numpy().astype(float)
+        return _encoder_of(env.encoder, path).decode(torch.from_numpy(trains)).numpy().astype(float)
 
     parts = (inputs for sampler in samplers for inputs in sampler.inputs(decode, np.array(counted)))
     return [finding for inputs in parts for finding in _findings(_usual(inputs), env, policy)]
 
 
-def encoder_of(encoder: Encoder, path: Path) -> Encoder:
+def _encoder_of(encoder: Encoder, path: Path) -> Encoder:
     """An env's `encoder`, or if it has one for each part, that of the part at `path`."""
     if not isinstance(encoder, PartEncoders):
         return encoder
@@ -151,9 +154,8 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
     temporal, is_by_part = frames.given_temporal, isinstance(frames.given_temporal, Mapping)
     if is_by_part:
         _, temporal = frames.observer.source_of(Part(inputs.path, 0, inputs.shape), temporal)
-    change_code = next(
-        (s for s in stages_of(temporal) if isinstance(s, EventCamera | StepForward)), None
-    )
+    codes = (s for s in stages_of(temporal) if isinstance(s, EventCamera | StepForward))
+    change_code = next(codes, None)
     is_temporal, counts = temporal is not None, getattr(change_code, "max_events", None) is not None
     is_large = math.prod(inputs.shape) > _MOST_NAMED
     # In a picture, a pixel that hardly changes hardly matters. A vector's units may all differ.
@@ -162,9 +164,8 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
     judged = int(unnamed.sum())
     for kind, (faulty, figures) in _faults(inputs, is_temporal, counts, _windows_read(env)).items():
         faulty = faulty & unnamed
-        if not faulty.any() or (
-            is_large and weights[faulty].sum() < _SHARE_OF_A_WHOLE * weights.sum()
-        ):
+        is_minor = is_large and weights[faulty].sum() < _SHARE_OF_A_WHOLE * weights.sum()
+        if is_minor or not faulty.any():
             continue
         unnamed &= ~faulty
         name = part_name(inputs.path)
@@ -177,7 +178,7 @@ def _findings(inputs: Inputs, env: SpikingEnv, policy: Policy | None) -> Iterato
         out_of_range = kind == "clipped" or (kind == "silent" and figure < 1)
         needs_time = not out_of_range and _is_well_spread(inputs, faulty, is_temporal)
         mend = _mend(env, inputs.path, policy, needs_time)
-        is_undriven = not _by_value(inputs, np.maximum, inputs.drives)[:, faulty].any()
+        is_undriven = not inputs.by_value(np.maximum, inputs.drives)[:, faulty].any()
         if change_code and (kind == "saturated" or (kind == "silent" and is_undriven)):
             threshold = np.multiply(change_code.threshold, 10 if kind == "saturated" else 0.1)
             mend = f"temporal={replace(change_code, threshold=np.round(threshold, 12).tolist())!r}"
@@ -201,21 +202,23 @@ def _faults(
 ) -> dict[str, tuple[Array, Array]]:
     """For each kind, which of the V values have it, and their figures. The gravest comes first."""
     values, coding = inputs.values, inputs.coding
-    low, high = inputs.ranges or (-np.inf, np.inf)
+    low, high = inputs.ranges
     beyond = (values < low) | (values > high)
-    silent = _by_value(inputs, np.maximum, inputs.rates) == 0
-    saturated = (_by_value(inputs, np.minimum, inputs.rates) == 1).mean(0)
+    silent = inputs.by_value(np.maximum, inputs.rates) == 0
+    saturated = (inputs.by_value(np.minimum, inputs.rates) == 1).mean(0)
     if counts:  # a change code that is always at its limit, up or down, falls behind
-        saturated = (_by_value(inputs, np.maximum, inputs.drives) == 1).mean(0)
+        saturated = (inputs.by_value(np.maximum, inputs.drives) == 1).mean(0)
     never_fires, clipped = silent.all(0), beyond.mean(0)
     lost = np.zeros_like(clipped)
     has_fields = [step.map is not None and step.map.centres is not None for step in coding]
     if any(has_fields[:1]):  # it does not clip: its fields fade
-        faint = _by_value(inputs, np.maximum, inputs.drives) < _FAINT
+        faint = inputs.by_value(np.maximum, inputs.drives) < _FAINT
         lost, clipped = (beyond & faint).mean(0) * (not is_temporal), lost
     read = _averaged(replace(inputs, values=values.clip(low, high)), windows)
-    by_fields = any(has_fields) and not is_temporal
-    kept = _variance_kept_by_fields(read) if by_fields else _variance_kept_by_neurons(read)
+    if any(has_fields) and not is_temporal and not np.ptp(np.bincount(inputs.owners)):
+        kept = _r_squared(read.estimates.reshape(*read.values.shape, -1), read.values)
+    else:
+        kept = _variance_kept_by_neurons(read)
     is_coarse = kept < _ENOUGH_VARIANCE
     is_thresholded = any(is_binary(s.output) and s.output.shape == s.space.shape for s in coding)
     return {
@@ -235,29 +238,12 @@ def _averaged(inputs: Inputs, windows: int) -> Inputs:
     return replace(inputs, **means)
 
 
-def _by_value(inputs: Inputs, join: Any, by_neuron: Array) -> Array:
-    """`(..., M)` as `(..., V)`, with each value's neurons joined by the ufunc `join`."""
-    order = inputs.owners.argsort(kind="stable")
-    starts = inputs.owners[order].searchsorted(np.arange(len(inputs.places)))
-    joined: Array = join.reduceat(by_neuron[..., order], starts, axis=-1)
-    return joined
-
-
-def _variance_kept_by_fields(inputs: Inputs) -> Array:
-    """The R² of each value, read from the estimates of all its neurons."""
-    order = inputs.owners.argsort(kind="stable")
-    if len(set(np.bincount(inputs.owners))) > 1:
-        return _variance_kept_by_neurons(inputs)
-    features = inputs.estimates[:, order].reshape(*inputs.values.shape, -1)
-    return _r_squared(features, inputs.values)
-
-
 def _variance_kept_by_neurons(inputs: Inputs) -> Array:
     """The R² of each value's neurons' own inputs, pooled. Any spike at all gives a mask away."""
     features = np.stack([inputs.estimates, inputs.rates > 0], -1)
     variance = np.var(inputs.drives - inputs.drives[0], 0)
-    kept = _by_value(inputs, np.add, variance * _r_squared(features, inputs.drives))
-    return kept / _or_one(_by_value(inputs, np.add, variance))
+    kept = inputs.by_value(np.add, variance * _r_squared(features, inputs.drives))
+    return kept / _or_one(inputs.by_value(np.add, variance))
 
 
 def _r_squared(features: Array, targets: Array) -> Array:
@@ -282,23 +268,18 @@ def _or_one(divisors: Array) -> Array:
 
 def _is_well_spread(inputs: Inputs, faulty: Array, is_temporal: bool) -> bool:
     """Whether other stages could do little, so that the encoder must resolve more."""
-    widest = _by_value(inputs, np.maximum, np.ptp(inputs.drives, axis=0))[faulty]
+    widest = inputs.by_value(np.maximum, np.ptp(inputs.drives, axis=0))[faulty]
     is_mask = np.isin(inputs.drives, (0, 1)).all() and widest.any()
     is_bright_picture = len(inputs.shape) > 1 and inputs.drives.max() > 0.25
     has_fields = len(inputs.owners) > len(inputs.places) and np.median(widest) > 0.5
-    low, high = inputs.ranges or (0, 1)
-    fills_range = np.median((np.ptp(inputs.values, axis=0) / (high - low))[faulty]) > 0.5
-    return bool(
-        (is_temporal and fills_range)
-        or is_mask
-        or is_bright_picture
-        or (has_fields and not is_temporal)
-    )
+    spans = np.nan_to_num(np.ptp(inputs.ranges, axis=0), posinf=1)
+    fills_range = np.median((np.ptp(inputs.values, axis=0) / spans)[faulty]) > 0.5
+    return bool(is_mask or is_bright_picture or (fills_range if is_temporal else has_fields))
 
 
 def _mend(env: SpikingEnv, path: Path, policy: Policy | None, needs_time: bool) -> str:
     if needs_time:
-        is_regular = isinstance(encoder_of(env.encoder, path), RegularEncoder)
+        is_regular = isinstance(_encoder_of(env.encoder, path), RegularEncoder)
         time = max(8, env.encoder.steps * _windows_read(env) * (4 if is_regular else 1))
         return f"encoder=spikeenv.encoders.RegularEncoder(time={time})"
     frames = frames_of(env)

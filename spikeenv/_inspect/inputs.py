@@ -14,7 +14,7 @@ from spikeenv._core.nested import Part, Path, part_at
 from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv.preprocess._flatten import Flatten
-from spikeenv.preprocess._value_map import Traced, origins
+from spikeenv.preprocess._value_map import Traced, ValueMap, origins
 
 _SAMPLED_OUTPUTS = 2**15  # neurons times T, of one part; but at least 400 values are followed
 
@@ -28,11 +28,15 @@ class Inputs:
     places: Array  # (V,), flat in `shape`
     values: Array  # (N, V)
     coding: list[Traced]  # the stages from the values to the neurons' inputs
-    ranges: tuple[Array, Array] | None  # (V,) each: the range of the first of those, if it has one
-    owners: Array  # (M,): each neuron's place among the V
+    ranges: Array  # (2, V): the ends of what the first of those tells apart
+    owners: Array  # (M,), rising: each neuron's place among the V
     drives: Array  # (N, M): what the encoder got
     rates: Array  # (N, M): the share of time steps with a spike
     estimates: Array  # (N, M): what the encoder decodes
+
+    def by_value(self, join: np.ufunc, by_neuron: Array) -> Array:
+        """`(..., M)` as `(..., V)`, with each value's neurons joined."""
+        return join.reduceat(by_neuron, self.owners.searchsorted(range(len(self.places))), -1)
 
 
 class InputSampler:
@@ -54,24 +58,20 @@ class InputSampler:
         self._parts = (
             last.parts() if isinstance(last, Parts | Flatten) else [Part((), 0, self._shape)]
         )
-        is_one_hot = isinstance(last, Flatten) and last.one_hot
-        kept = dict(last.kept) if is_one_hot else {}  # type: ignore[union-attr]
-        self._one_hot = {p: s for p, s in kept.items() if isinstance(s, Discrete | MultiDiscrete)}
+        kept = last.kept if isinstance(last, Flatten) and last.one_hot else ()
+        self._one_hot = {p: s for p, s in kept if isinstance(s, Discrete | MultiDiscrete)}
 
         owners: Any = origins(self._coding, size := math.prod(self._shape))
         neurons = np.flatnonzero((places >= start) & (places < start + len(owners)))
         owners = owners[places[neurons] - start]
         most = max(400, _SAMPLED_OUTPUTS * size // (steps * max(len(neurons), 1)))
         choose = np.random.default_rng(0).choice
-        picks = (
-            part.start
-            + choose(part.stop - part.start, min(most, part.stop - part.start), replace=False)
-            for part in self._parts
-        )
-        self._places = np.intersect1d(np.concatenate(list(picks)), owners)
-        is_sampled = np.isin(owners, self._places)
-        self._neurons = neurons[is_sampled]
-        self._owners = self._places.searchsorted(owners[is_sampled])
+        each = (np.arange(part.start, part.stop) for part in self._parts)
+        picks = [choose(own, min(most, len(own)), replace=False) for own in each]
+        sampled = np.flatnonzero(np.isin(owners, np.concatenate(picks)))
+        sampled = sampled[owners[sampled].argsort(kind="stable")]
+        self._neurons = neurons[sampled]
+        self._places, self._owners = np.unique(owners[sampled], return_inverse=True)
         self._is_frame = None if self._coding else start + self._places
         self._seen: list[tuple[Array, Array, Array]] = []
 
@@ -89,9 +89,7 @@ class InputSampler:
 
         `decode` reads the spikes `(N, T, M)` of the part at a path.
         """
-        values, drives = (
-            np.array([seen[column] for seen in self._seen], float) for column in (0, 1)
-        )
+        values, drives = (np.array([seen[n] for seen in self._seen], float) for n in (0, 1))
         varies, ranges = (values[1:] != values[:-1])[counted[1:]].any(0), self._ranges()
         for part in self._parts:
             chosen = varies & (self._places >= part.start) & (self._places < part.stop)
@@ -105,7 +103,7 @@ class InputSampler:
                 self._places[chosen] - part.start,
                 values[:, chosen],
                 self._coding,
-                ranges and (ranges[0][chosen], ranges[1][chosen]),
+                ranges[:, chosen],
                 (chosen.cumsum() - 1)[self._owners[neurons]],
                 drives[:, neurons],
                 np.count_nonzero(trains, 1) / trains.shape[1],
@@ -114,37 +112,19 @@ class InputSampler:
             symbols = self._one_hot.get(part.path)
             yield inputs if symbols is None else _by_symbol(inputs, symbols)
 
-    def _ranges(self) -> tuple[Array, Array] | None:
-        first = self._coding[0].map if self._coding else None
-        if first is None or np.isinf([np.max(first.low), np.min(first.high)]).all():
-            return None
-        ends = np.array(first.low), np.array(first.high)
-        # A bound of one axis is by element or channel.
-        shaped = (
-            end.reshape(-1, *[1] * (len(self._shape) - 1)) if end.ndim == 1 else end for end in ends
-        )
-        low, high = (np.broadcast_to(end, self._shape).flat[self._places] for end in shaped)
-        return low, high
+    def _ranges(self) -> Array:
+        first, by_entry = self._coding[0].map if self._coding else None, len(self._shape) - 1
+        ends = [np.array(getattr(first or ValueMap(), name)) for name in ("low", "high")]
+        ends = [end.reshape(-1, *[1] * by_entry) if end.ndim == 1 else end for end in ends]
+        return np.array([np.broadcast_to(end, self._shape).flat[self._places] for end in ends])
 
 
 def _by_symbol(units: Inputs, space: Any) -> Inputs:
     """The one-hot units that "auto" makes of a discrete part, as that part's own values."""
     sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
-    places, owners = np.unique(
-        sizes.cumsum().searchsorted(units.places, "right"), return_inverse=True
-    )
+    of_units = sizes.cumsum().searchsorted(units.places, "right")
+    places, owners = np.unique(of_units, return_inverse=True)
     values = (units.values * (1 + units.places)) @ np.eye(len(places))[owners]
-    changes = {"shape": space.shape or (1,), "places": places, "values": values, "ranges": None}
-    return replace(units, owners=owners[units.owners], **changes)
-
-
-def samplers_for(
-    pipeline: Pipeline, steps: int, places: Array, path: Path = (), start: int = 0
-) -> Iterator[InputSampler]:
-    """One for each part that has its own preprocessing, or else one for all."""
-    if len(pipeline.stages) != 1 or not isinstance(pipeline.stages[0], Parts):
-        yield InputSampler(path, pipeline, start, steps, places)
-        return
-    for key, own in pipeline.stages[0].pipelines.items():
-        yield from samplers_for(own, steps, places, (*path, key), start)
-        start += math.prod(own.space.shape)
+    changes = {"shape": space.shape or (1,), "places": places, "values": values}
+    ranges = np.outer([-np.inf, np.inf], np.ones(len(places)))
+    return replace(units, owners=owners[units.owners], ranges=ranges, **changes)

@@ -43,10 +43,9 @@ def survey(
             shown = [*screens][-1:] * 2 if first else screens
             pair = tuple(screen.transpose(2, 0, 1) for screen in shown)
             now = edge_map(pair) if is_atari else info["raw_obs"]
-            moving = not first and (moved if is_atari else _differ)(now, earlier)
+            if is_atari:
+                moving = not first and moved(now, earlier)
+            else:
+                moving = not first and not data_equivalence(now, earlier, exact=True)
             yield SurveyStep(env, info["gym_obs"], first, pair, moving)
             earlier = now
-
-
-def _differ(observation: Any, earlier: Any) -> bool:
-    return not data_equivalence(observation, earlier, exact=True)

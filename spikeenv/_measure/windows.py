@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._frames.carry import carry_for
+from spikeenv._frames.carry import Carry
 from spikeenv._spikes.codec import SpikeCodec, carrying
 from spikeenv._spikes.windows import neurons_of
 from spikeenv.encoders import Encoder
@@ -35,12 +35,7 @@ def windows(
         yield from ((at, encoder.encode(frames[at], keys[at], **options)) for at in chunks)
         return
     space, first = Box(0, 1, frames.shape[1:]), np.r_[True, carried[1:]]
-    carry = carry_for(neurons, [], space)
-    codec, state = (
-        carrying(SpikeCodec(space, encoder, **options), carry.space),
-        carry.new_state(1),
-    )
+    state = (carry := Carry(neurons, [], space)).new_state(1)
+    codec = carrying(SpikeCodec(space, encoder, **options), carry.space)
     for at in chunks:
-        steps = zip(frames[at, None], first[at, None], keys[at, None], strict=True)
-        bits = np.concatenate([carry.advance(*step, state) for step in steps])
-        yield at, codec.encode(bits, keys[at])
+        yield at, codec.encode(carry.run(frames[at], first[at], keys[at], state), keys[at])

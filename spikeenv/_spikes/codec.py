@@ -223,7 +223,7 @@ def env_writer(
     device: Any = codec.device
     memory: Any = "recycled" if recycle and math.prod(shape) >= _WORTH_RECYCLING else "fresh"
     output = Output(shape, steps, codec.dtype, codec.time_first, device, memory)
-    return pick_writer(codec._reader, output).write
+    return pick_writer(codec._reader, output)
 
 
 def _checked_dtype(dtype: Any) -> torch.dtype:

@@ -89,11 +89,6 @@ class ObserveFrames(InnerWrapper):
         key = (self.observer.state(0)["next_key"] - 1) % KEY_COUNT
         return dict(zip(OBSERVATION_KEYS, (*frames, key, self._first), strict=True))
 
-    def trace(self) -> list[tuple[str, Array]]:
-        """Each preprocessing stage's label and output for the last observation."""
-        self.latest()
-        return list(self.pipeline.trace(self.reading))
-
     def state(self) -> Info:
         """All that is needed to go on from here."""
         if self._in_mid_call:

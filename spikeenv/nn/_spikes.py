@@ -120,7 +120,7 @@ class Spikes(torch.nn.Module):
         frames = frames.to(dtype if encoder.analog else torch.float32).contiguous()
         shape, steps = self._shape_for(x), range(encoder.steps)
         output = Output(shape, steps, dtype, self.time_first, x.device, checked=False)
-        return pick_writer(encoder, output).write(frames, keys.contiguous()).to(x.dtype)
+        return pick_writer(encoder, output)(frames, keys.contiguous()).to(x.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.encoder}, time_first={self.time_first}"

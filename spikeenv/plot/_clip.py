@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,42 +10,29 @@ from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.limits import check_size
-from spikeenv._core.nested import Part, Path
 from spikeenv._core.spaces import FrameSpace
 from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv, frames_of, play, screen_of
 from spikeenv._recording.dataset import Recording
 from spikeenv.plot._frames import shown_range
-from spikeenv.plot._meaning import after_temporal, of_inputs, of_pipeline, of_recording
+from spikeenv.plot._meaning import by_stage, numbered, of_inputs
 from spikeenv.plot._neurons import Neurons
 from spikeenv.temporal._chain import Temporal
 
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """`values`, `(N, ...)`, from `space`, the `neurons` that they drive, and any `parts`."""
+    """`values`, `(N, ...)`, from `space`, and the `neurons` that they drive."""
 
     values: Array
     space: Box
     neurons: Neurons
-    parts: Sequence[Part] = ()
     title: str = "encoder input"
 
     @cached_property
     def value_range(self) -> tuple[float, float]:
         """The values for black and white."""
         return shown_range(self.values, self.space)
-
-    def of_part(self, path: Path) -> Array:
-        """`(N, L)`: the values of the parts at or under `path`."""
-        own = [part for part in self.parts if part.path[: len(path)] == path]
-        copies = self.values.reshape(len(self.values), -1, self.parts[-1].stop)
-        return copies[..., own[0].start : own[-1].stop].reshape(len(copies), -1)
-
-    def after(self, stage: Temporal, outputs: Array, space: Box) -> "Frames":
-        """The `outputs`, from `space`, that `stage` has made of these frames."""
-        meanings = after_temporal(stage, self.space, list(self.neurons.meanings))
-        return Frames(outputs, space, Neurons(space.shape, meanings), self.parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +81,12 @@ def played(
         screen = screen_of(env)
         screens.append(None if screen is None else screen.copy())  # an env may reuse its buffer
     inputs, preprocessed, coded, keys, first = map(np.array, zip(*kept, strict=True))
-    neurons = Neurons(pipeline.space.shape, of_pipeline(pipeline))
-    before = after = Frames(preprocessed, pipeline.space, neurons, pipeline.parts)
+    neurons = Neurons(pipeline.space.shape, by_stage(pipeline)[-1])
+    before = after = Frames(preprocessed, pipeline.space, neurons)
     if temporal:
-        after = Frames(inputs, space, Neurons(space.shape, of_inputs(observer)), observer.parts)
-    return Clip(
-        before, temporal, after, coded if observer.carry else after.values, keys, first, screens
-    )
+        after = Frames(inputs, space, Neurons(space.shape, of_inputs(observer)))
+    coded = coded if observer.carry else after.values  # one copy of the same values is enough
+    return Clip(before, temporal, after, coded, keys, first, screens)
 
 
 def stored(recording: Recording, start: int, count: int) -> Clip:
@@ -110,8 +95,9 @@ def stored(recording: Recording, start: int, count: int) -> Clip:
         raise ValueError(f"There is no step {start}: the recording has {recording.steps} steps.")
     data, codec = recording.read(start, start + count), recording.codec
     coded, keys, shape = data["frames"], data["keys"], codec._neuron_shape
-    neurons = Neurons(shape, of_recording(shape, recording.config["temporal"]))
-    frames = Frames(coded, codec.frame_space, neurons, getattr(codec.encoder, "parts", ()))
+    # Three planes that a temporal stage has made need not be colours.
+    neurons = Neurons(shape, None if recording.config["temporal"] else numbered(shape))
+    frames = Frames(coded, codec.frame_space, neurons)
     if codec._carried:  # the inputs are gone
         trains = (codec.encode(frame[None], [0]).float().numpy() for frame in coded)
         rates = np.array([train.mean(1).reshape(shape) for train in trains])
@@ -121,4 +107,4 @@ def stored(recording: Recording, start: int, count: int) -> Clip:
 
 def temporal_name(temporal: object) -> str:
     """What pictures call the option `temporal`."""
-    return "temporal by part" if isinstance(temporal, dict) else type(temporal).__name__.lstrip("_")
+    return "temporal by part" if isinstance(temporal, dict) else type(temporal).__name__

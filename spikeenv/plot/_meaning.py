@@ -1,28 +1,23 @@
 """Follows observed values through the stages, to say what each element or channel stands for."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Discrete, MultiDiscrete
 
-from spikeenv._core.nested import Path, children
-from spikeenv._core.spaces import FrameSpace, as_box
+from spikeenv._core.nested import Path
+from spikeenv._core.spaces import as_box
 from spikeenv._frames.observer import Observer
 from spikeenv._frames.parts import Parts
 from spikeenv._frames.pipeline import Pipeline
 from spikeenv._frames.temporal_parts import TemporalParts
 from spikeenv.preprocess._flatten import Flatten
 from spikeenv.preprocess._value_map import Traced, ValueMap
-from spikeenv.temporal import EventCamera, FrameDifference, FrameStack, StepForward
-from spikeenv.temporal._chain import BoundChain, Chain, Temporal
 
-_COPYING: dict[str | None, Any] = {
-    kind.__name__: kind for kind in (EventCamera, FrameDifference, FrameStack, StepForward)
-}
 _VALUES_OF_TASKS = {
     "cartpole": ("cart position", "cart speed", "pole angle", "pole speed"),
     "mountain_car": ("position", "speed"),
@@ -59,68 +54,35 @@ def numbered(shape: Sequence[int], word: str = "element") -> list[Meaning]:
     return [Meaning(f"channel {place}" if planes > 1 else "") for place in range(planes)]
 
 
-def is_colour(shape: Sequence[int], meanings: Sequence[Meaning]) -> bool:
-    """Whether a frame has three channels that no stage has given another meaning."""
-    names = [str(meaning) for meaning in meanings]
-    return len(shape) == 3 and len(names) == 3 and names == list(map(str, numbered(shape)))
-
-
-def by_stage(pipeline: Pipeline) -> Iterator[tuple[Box, list[Meaning]]]:
-    """The space and the meanings of each stage's output."""
-    meanings = _observed(pipeline, ())
-    for step in pipeline.traced:
-        yield step.output, (meanings := _after(step, meanings, ()))
-
-
-def of_pipeline(pipeline: Pipeline, path: Path = (), later: Sequence[Traced] = ()) -> list[Meaning]:
-    """The meanings of a pipeline's frames, or of what the `later` stages make of those."""
-    meanings = _through(pipeline.traced, _observed(pipeline, path), path)
-    return _through(later, _fitting(meanings, pipeline.space.shape))
-
-
-def after_temporal(temporal: Temporal, space: Box, meanings: list[Meaning]) -> list[Meaning]:
-    """The meanings of what `temporal` makes of frames from `space`."""
-    return _through(BoundChain(temporal, space).traced, meanings)
-
-
 def of_inputs(observer: Observer) -> list[Meaning]:
     """The meanings of what an env's input neurons get."""
     pipeline, temporal = observer.pipeline, observer.temporal
-    if isinstance(temporal, TemporalParts):
-        each = (
-            _of_part(own, path, temporal.chains[path].traced) for path, own in pipeline.branches()
-        )
-        return [meaning for part in each for meaning in part]
-    return of_pipeline(pipeline, (), temporal.traced if temporal else ())
+    if not isinstance(temporal, TemporalParts):
+        return through(temporal.traced if temporal else (), by_stage(pipeline)[-1])
+    each = pipeline.branches(final=True)
+    return [m for path, own in each for m in _of_part(own, path, temporal.chains[path].traced)]
 
 
-def of_recording(shape: tuple[int, ...], temporal: Mapping[str, Any] | None) -> list[Meaning]:
-    """The meanings of stored frames, from the description of the temporal stage that made them."""
-    settings, meanings = dict(temporal or {}), numbered(shape)
-    kind = _COPYING.get(name := settings.pop("type", None))
-    if name == Chain.__name__ and len(shape) > 2:  # three such planes need not be colours
-        return [Meaning(f"plane {place}") for place in range(len(meanings))]
-    words = kind(**settings).value_map(FrameSpace(0, 1, shape)).labels if kind else ("",)
-    count = len(meanings) // len(words)
-    each = numbered((count,) if len(shape) < 2 else (count, *shape[-2:]))
-    copies = [Meaning(f"{word} {meaning}".strip()) for word in words for meaning in each]
-    return _fitting(copies, shape)
-
-
-def _fitting(meanings: list[Meaning], shape: tuple[int, ...]) -> list[Meaning]:
-    wanted = math.prod(shape[:-2] if len(shape) > 1 else shape)
-    return meanings if len(meanings) == wanted else numbered(shape)
-
-
-def _observed(pipeline: Pipeline, path: Path) -> list[Meaning]:
-    """The meanings of what a pipeline reads, if that is a number or a vector."""
+def by_stage(pipeline: Pipeline, path: Path = ()) -> list[list[Meaning]]:
+    """The meanings of what a pipeline reads, if that is a vector, and of each stage's output."""
     space, context = pipeline.input_space, pipeline.context
-    if children(space) or space.shape is None or len(space.shape) > 1:
-        return []
-    names = _VALUES_OF_TASKS.get(context.task or "", ())
-    if space.shape == (len(names),):
-        return [Meaning(f"{name} [{place}]") for place, name in enumerate(names)]
-    return _values("RAM" if context.game else _part_name(path), space.shape)
+    names, each = _VALUES_OF_TASKS.get(context.task or "", ()), [list[Meaning]()]
+    if names and space.shape == (len(names),):
+        each = [[Meaning(f"{name} [{place}]") for place, name in enumerate(names)]]
+    elif space.shape is not None and len(space.shape) < 2:
+        each = [_values("RAM" if context.game else _part_name(path), space.shape)]
+    for step in pipeline.traced:
+        each.append(through([step], each[-1], path))
+    return each
+
+
+def through(steps: Iterable[Traced], meanings: list[Meaning], path: Path = ()) -> list[Meaning]:
+    """The meanings after these `steps`; mere numbers where they are lost."""
+    for step in steps:
+        made, shape = _after(step, meanings, path), step.output.shape
+        wanted = math.prod(shape[:-2] if len(shape) > 1 else shape)
+        meanings = made if len(made) == wanted else numbered(shape)
+    return meanings
 
 
 def _part_name(path: Path) -> str:
@@ -138,28 +100,19 @@ def _values(name: str, shape: tuple[int, ...]) -> list[Meaning]:
     return [Meaning(f"{name}[{place}]") for place in range(shape[0])]
 
 
-def _through(steps: Sequence[Traced], meanings: list[Meaning], path: Path = ()) -> list[Meaning]:
-    for step in steps:
-        meanings = _after(step, meanings, path)
-    return meanings
-
-
 def _after(step: Traced, meanings: list[Meaning], path: Path) -> list[Meaning]:
-    """The meanings after one stage; mere numbers where they are lost."""
     stage = step.stage
     if isinstance(stage, Parts):
-        made = [m for key, own in stage.pipelines.items() for m in _of_part(own, (*path, key))]
-    elif isinstance(stage, Flatten):
+        return [m for key, own in stage.pipelines.items() for m in _of_part(own, (*path, key))]
+    if isinstance(stage, Flatten):
         parts = (_of_leaf(_part_name((*path, *p)), leaf, stage.one_hot) for p, leaf in stage.kept)
-        made = [meaning for part in parts for meaning in part]
-    elif step.map is None or not meanings:
-        made = []
-    elif step.map.sources is None:
-        made = _copies(step.map, meanings)
-    else:
-        is_by_entry = step.space.shape == (len(meanings), *step.output.shape[1:])
-        made = list(_units(step.map, meanings)) if is_by_entry else []
-    return _fitting(made, step.output.shape)
+        return [meaning for part in parts for meaning in part]
+    if step.map is None or not meanings:
+        return []
+    if step.map.sources is None:
+        return _copies(step.map, meanings)
+    is_by_entry = step.space.shape == (len(meanings), *step.output.shape[1:])
+    return list(_units(step.map, meanings)) if is_by_entry else []
 
 
 def _copies(how: ValueMap, meanings: list[Meaning]) -> list[Meaning]:
@@ -189,7 +142,7 @@ def _units(how: ValueMap, meanings: list[Meaning]) -> Iterator[Meaning]:
 
 def _of_part(pipeline: Pipeline, path: Path, later: Sequence[Traced] = ()) -> list[Meaning]:
     """One meaning for each value of a part that is flattened beside the others."""
-    meanings = of_pipeline(pipeline, path, later)
+    meanings = through(later, by_stage(pipeline, path)[-1])
     shape = (later[-1].output if later else pipeline.space).shape
     if len(shape) < 2:
         is_lost = meanings == numbered(shape)

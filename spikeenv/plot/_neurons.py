@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import is_list, whole_number
-from spikeenv.plot._meaning import Meaning, is_colour, numbered
+from spikeenv.plot._meaning import Meaning, numbered
 
 # (top, bottom, left, right) in each plane of an image, or (start, stop) in a vector.
 Region: TypeAlias = tuple[int, ...]
@@ -24,18 +24,19 @@ class Neurons:
         is_colour: Whether the planes are red, green and blue. Spikes alone never say so.
     """
 
-    def __init__(self, shape: Sequence[int], meanings: Sequence[Meaning] | None = None) -> None:
+    def __init__(self, shape: Sequence[int], meanings: list[Meaning] | None = None) -> None:
         self.shape = tuple(shape) or (1,)
         self.meanings = meanings or numbered(self.shape, "neuron")
         self.count, self.sides = math.prod(self.shape), self.shape[-2:]
         self.is_image = len(self.shape) > 1
-        self.is_colour = meanings is not None and is_colour(self.shape, self.meanings)
+        names = list(map(str, self.meanings)) if self.shape[:-2] == (3,) else None
+        self.is_colour = meanings is not None and names == ["channel 0", "channel 1", "channel 2"]
 
     def checked(self, region: Any) -> Region:
         """A user's `region`, in which None is the frame's edge."""
         names = ("top", "bottom", "left", "right") if self.is_image else ("start", "stop")
         wanted = f"For frames of shape {self.shape}, region must be ({', '.join(names)})"
-        if not (is_list(region) or isinstance(region, np.ndarray)) or len(region) != len(names):
+        if not is_list(region) or len(region) != len(names):
             raise ValueError(f"{wanted}, got {region!r}.")
         edges = [edge for side in self.sides for edge in (0, side)]
         ends = tuple(

@@ -8,12 +8,15 @@ from gymnasium.spaces import Box
 from matplotlib.axes import Axes
 
 from spikeenv._core.aliases import Array
+from spikeenv._core.spaces import public_name
 from spikeenv._envs.rollout import SpikingEnv, frames_of, require_spiking, screen_of
+from spikeenv._frames.atari.join import JoinScreens
 from spikeenv.plot._clip import temporal_name
 from spikeenv.plot._frames import axes_or_new, draw_frame, picture_parts, shown_range
-from spikeenv.plot._meaning import Meaning, by_stage, of_inputs
+from spikeenv.plot._meaning import by_stage, of_inputs
 from spikeenv.plot._neurons import Neurons
 from spikeenv.plot._spikes import raster
+from spikeenv.preprocess._adapters import EachFrame, Function
 
 _MOST_COLUMNS = 5
 _MOST_NAMED_VALUES, _MOST_NAMED_PLANES = 17, 9
@@ -26,12 +29,11 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     They share out the room of `ax`; by default they are on a new pyplot figure.
     """
     env = require_spiking("stages", env)
-    latest, encoder = frames_of(env).latest(), env.encoder
-    shown, pipeline = drawable_stages(env), frames_of(env).pipeline
-    # The trace begins with what was read, and with the insides of a join, which declare nothing.
-    declared: list[tuple[Box | None, list[Meaning]]] = list(by_stage(pipeline))
+    latest, observer, encoder = frames_of(env).latest(), frames_of(env).observer, env.encoder
+    shown, pipeline, inputs = drawable_stages(env), observer.pipeline, latest["gym_obs"]
+    # Those begin with what was read, and with the insides of a join, which declare nothing.
+    declared = list(zip(pipeline.spaces, by_stage(pipeline), strict=True))[1:]
     declared[:0] = [(None, [])] * (len(shown) - len(declared))
-    observer, inputs = frames_of(env).observer, latest["gym_obs"]
     if (temporal := frames_of(env).given_temporal) is not None:
         inputs = observer.inputs[0] if observer.carry else latest["delta_obs"]
         shown.append((temporal_name(temporal), inputs))
@@ -51,7 +53,7 @@ def stages(env: SpikingEnv, *, ax: Axes | None = None) -> list[Axes]:
     spikes = env.encode(latest["delta_obs"][None], [latest["spike_key"]])
     raster(spikes, "TB" if env.codec.time_first else "BT", dt=encoder.dt, ax=panels[-1])
     window = f"T={encoder.steps}" + ", carried" * bool(observer.carry)
-    panels[-1].set_title(f"{type(encoder).__name__.lstrip('_')}\n{window}", size=9)
+    panels[-1].set_title(f"{public_name(encoder)}\n{window}", size=9)
     return panels
 
 
@@ -72,13 +74,27 @@ def _draw_values(ax: Axes, frame: Array, space: Box | None, neurons: Neurons) ->
 
 
 def drawable_stages(env: SpikingEnv) -> list[tuple[str, Array]]:
-    """Each stage's label and output. The observation is left out unless it is a vector: a picture
-    is not yet `(C, H, W)`, and a tuple or a dict cannot be drawn."""
-    return [
-        (label, np.array(frame))
-        for label, frame in frames_of(env).trace()
-        if label != "observation" or (isinstance(frame, np.ndarray) and frame.ndim == 1)
-    ]
+    """Each stage's label and output for the last observation. Before a join, the later screen's.
+
+    The observation is left out unless it is a vector: a picture is not yet `(C, H, W)`, and a
+    tuple or a dict cannot be drawn.
+    """
+    pipeline, reading = frames_of(env).pipeline, frames_of(env).reading
+    batch, *outputs = pipeline.outputs([reading])
+    frame = reading[1] if pipeline.joins_screens else batch[0]
+    is_drawn = pipeline.source or (isinstance(frame, np.ndarray) and frame.ndim == 1)
+    shown = [(str(pipeline.source or "observation"), np.array(frame))] if is_drawn else []
+    for stage, output in zip(pipeline.stages, outputs, strict=True):
+        for inner in stage.stages if isinstance(stage, JoinScreens) else ():
+            shown.append((_label(inner), inner.apply(shown[-1][1])))
+        shown.append((_label(stage), np.array(output[0])))
+    return shown
+
+
+def _label(stage: object) -> str:
+    if isinstance(stage, JoinScreens | Function):
+        return "Join" if isinstance(stage, JoinScreens) else repr(stage)
+    return public_name(stage.stage if isinstance(stage, EachFrame) else stage)
 
 
 def in_colour(stages: list[tuple[str, Array]], screen: Array | None) -> list[Array]:

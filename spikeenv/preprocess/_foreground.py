@@ -1,6 +1,5 @@
 """The stage that tells objects from their background."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -38,7 +37,12 @@ class Foreground(Stage):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("rule", self.rule, RULES)
-        set_fields(self, background=tuple(map(_colour, _as_list(self.background))))
+        set_fields(self, background=_colour(self.background))
+        if not isinstance(self.background, tuple):
+            raise TypeError(
+                "background must be a list of colours, such as [0] or [(0, 0, 0)], got "
+                f"{self.background}."
+            )
         if self.rule == "fixed" and not self.background:
             raise ValueError("The rule 'fixed' needs background colours, such as background=[0].")
 
@@ -98,21 +102,9 @@ class Foreground(Stage):
         return codes, np.unique(ranks[listed]).astype(np.int32)
 
 
-def _as_list(background: Any) -> Sequence[Any]:
-    colours = background.tolist() if hasattr(background, "tolist") else background
-    if not is_list(colours):
-        raise TypeError(
-            f"background must be a list of colours, such as [0] or [(0, 0, 0)], got {background!r}."
-        )
-    return colours
-
-
-def _colour(given: Any) -> float | tuple[float, ...]:
+def _colour(given: Any) -> Any:
+    """A plain number, whole if it can be, or a tuple of those."""
     if is_list(given) or getattr(given, "ndim", 0) > 0:
-        return tuple(map(_value, given))
-    return _value(given)
-
-
-def _value(given: object) -> float:
+        return tuple(map(_colour, given))
     number = real_number("A background colour's value", given)
     return int(number) if number.is_integer() else number

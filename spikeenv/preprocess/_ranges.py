@@ -203,10 +203,8 @@ class Population(Stage, _Ranged):
             raise self._no_range_error()
         self._check_output_size(box.shape, self.n)
         # One range for each element of a vector or channel of an image.
-        rows = [
-            np.broadcast_to(bound, box.shape).reshape(box.shape[0], -1) for bound in (low, high)
-        ]
-        low, high = rows[0].min(1), rows[1].max(1)
+        low, high = (np.broadcast_to(b, box.shape).reshape(box.shape[0], -1) for b in (low, high))
+        low, high = low.min(1), high.max(1)
         bound = self._with(low=low, high=high, _has_declared_range=self.high is None)
         bound._check_range()
         sigma = (high - low) / (self.n - 1) if self.sigma is None else np.full_like(low, self.sigma)

@@ -103,9 +103,6 @@ class BoundChain(BatchStage):
         """For each flat output, the flat place of the input that it is made from, if known."""
         return origins(self.traced, math.prod(self.spaces[0].shape))
 
-    def output_space(self, space: Box) -> Box:
-        return self.spaces[-1]
-
     def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
         inputs = zip(self.steps, self.spaces, strict=False)
         return tuple(step._new_state(count, space.shape) for step, space in inputs)
@@ -136,24 +133,23 @@ def as_temporal(temporal: object) -> Temporal:
     """The `temporal` argument as one stage, or None."""
     if isinstance(temporal, Chain):
         return temporal
-    items = _checked_items(temporal)
+    for item in (items := flat_items(temporal)):
+        if isinstance(item, type) or not callable(item):
+            fix = " A preset goes in preprocess=." if isinstance(item, str) else ""
+            raise TypeError(
+                "temporal must be an instance of a TemporalStage, such as FrameStack(4), or a list "
+                f"of them, of stateless stages and of functions, got {item!r}.{fix}"
+            )
     if len(items) == 1 and isinstance(items[0], TemporalStage):
         return items[0]
     return Chain(items) if items else None
 
 
-def _checked_items(given: object) -> tuple[Any, ...]:
+def flat_items(given: object) -> tuple[Any, ...]:
+    """What the nested lists of `preprocess` or `temporal` hold, less each None."""
     given = from_omegaconf(given)
-    if given is None:
-        return ()
     if is_list(given):
-        return tuple(item for part in given for item in _checked_items(part))
+        return tuple(item for part in given for item in flat_items(part))
     if hasattr(given, "encode") and callable(given):
         raise TypeError(f"{given} is an encoder. Give it as encoder=.")
-    if isinstance(given, type) or not callable(given):
-        fix = " A preset goes in preprocess=." if isinstance(given, str) else ""
-        raise TypeError(
-            "temporal must be an instance of a TemporalStage, such as FrameStack(4), or a list of "
-            f"them, of stateless stages and of functions, got {given!r}.{fix}"
-        )
-    return (given,)
+    return () if given is None else (given,)

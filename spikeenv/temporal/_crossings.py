@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +21,7 @@ from spikeenv.temporal._stage import State, flat, refuse_values
 class _Crossings(CountingStage):
     """The state is each element's reference, on the scale on which the thresholds are measured."""
 
+    threshold: Any
     max_events: int | None
     # A value that returns to an old one is a whole number of thresholds away only up to rounding.
     # So a change that falls short by this share of a threshold still counts.
@@ -32,11 +32,6 @@ class _Crossings(CountingStage):
     def _most_events(self) -> int | None:
         return self.max_events
 
-    @property
-    def _thresholds(self) -> tuple[Array, Array]:
-        """Those for a rise and a fall, in float64. Their shape is how a frame's shape begins."""
-        raise NotImplementedError
-
     def _to_scale(self, frame: Array) -> Array:
         return frame
 
@@ -44,30 +39,36 @@ class _Crossings(CountingStage):
         return values
 
     def _new_state(self, count: int, shape: tuple[int, ...]) -> State:
-        self._check_shape(shape)
         return (np.zeros((count, *shape)),)
 
     def _advance(self, frames: Array, first: Array, state: State) -> Array:
         values = flat(self._to_scale(frames))
         if self.max_events and not (finite := np.isfinite(values)).all():
-            reason = "cannot follow a frame with {}. Replace or clip them first."
-            refuse_values(self, frames, ~finite, reason)
+            reason = " cannot follow a frame with {}. Replace or clip them first."
+            refuse_values(frames, ~finite, type(self).__name__ + reason)
         events = np.empty((len(frames), 2 * frames.shape[1], *frames.shape[2:]), np.float32)
-        terms = (*self._thresholds_by_value(frames.shape[1:]), self._slack, self.max_events or 0)
+        terms = (*self._thresholds(frames.shape[1:]), self._slack, self.max_events or 0)
         _cross(values, first, flat(state[0]), *terms, events.reshape(len(frames), 2, -1))
         return events
 
-    def _thresholds_by_value(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        """`_thresholds` for each value of a flat frame."""
-        known: dict[tuple[int, ...], Any] = vars(self).setdefault("_by_shape", {})
+    def _thresholds(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """Those for a rise and a fall, in float64, for each value of a frame of `shape`, flat."""
+        known: dict[Any, tuple[Array, Array]] = vars(self).setdefault("_by_shape", {})
         if shape not in known:
-            size = math.prod(shape)
-            known[shape] = tuple(own.ravel().repeat(size // own.size) for own in self._thresholds)
-        up, down = known[shape]
-        return up, down
+            up = np.array(self.threshold)
+            down = np.array(getattr(self, "off_threshold", None) or up)
+            if up.shape not in ((), shape[:1], shape):
+                per_element = f", or an array of shape {shape}" if len(shape) > 1 else ""
+                raise ValueError(
+                    f"{type(self).__name__} got thresholds of shape {up.shape} for frames of shape "
+                    f"{shape}. Give one number, or {shape[0]} of them{per_element}."
+                )
+            sharing = math.prod(shape) // up.size
+            known[shape] = up.repeat(sharing), down.repeat(sharing)
+        return known[shape]
 
     def output_space(self, space: Box) -> Box:
-        self._check_shape(space.shape)
+        self._thresholds(space.shape)
         return count_space(self.max_events or 1, (2 * space.shape[0], *space.shape[1:]))
 
     def value_map(self, space: Box) -> ValueMap:
@@ -86,19 +87,9 @@ class _Crossings(CountingStage):
             )
         first = np.atleast_1d(np.asarray(start, np.float32))
         counts = counts_in(outputs, self.max_events, (2 * len(first), *first.shape[1:]))
-        self._check_shape(first.shape)
         ups, downs = np.split(counts.cumsum(0), 2, axis=1)
-        up, down = (t.reshape(t.shape + (1,) * (first.ndim - t.ndim)) for t in self._thresholds)
+        up, down = (own.reshape(first.shape) for own in self._thresholds(first.shape))
         return self._from_scale(self._to_scale(first) + ups * up - downs * down).astype(np.float32)
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        given = self._thresholds[0].shape
-        if given not in ((), shape[:1], shape):
-            per_element = f", or an array of shape {shape}" if len(shape) > 1 else ""
-            raise ValueError(
-                f"{type(self).__name__} got thresholds of shape {given} for frames of shape "
-                f"{shape}. Give one number, or {shape[0]} of them{per_element}."
-            )
 
 
 @dataclass(frozen=True)
@@ -133,10 +124,6 @@ class EventCamera(_Crossings):
                 set_fields(self, **{name: real_number(name, getattr(self, name), above=0)})
         if self.max_events is not None:
             set_fields(self, max_events=whole_number("max_events", self.max_events, 1))
-
-    @cached_property
-    def _thresholds(self) -> tuple[Array, Array]:
-        return np.array(self.threshold), np.array(self.off_threshold or self.threshold)
 
     def _to_scale(self, frame: Array) -> Array:
         return _log_plus(frame.ravel(), self.epsilon).reshape(frame.shape)
@@ -189,10 +176,6 @@ class StepForward(_Crossings):
             threshold=_checked_thresholds(given.tolist()),
             max_events=whole_number("max_events", self.max_events, 1),
         )
-
-    @cached_property
-    def _thresholds(self) -> tuple[Array, Array]:
-        return (np.array(self.threshold),) * 2
 
 
 def _checked_thresholds(given: object) -> Any:

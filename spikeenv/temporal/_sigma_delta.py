@@ -45,8 +45,8 @@ class SigmaDelta(InPlace, CountingStage):
 
     def _advance(self, frames: Array, first: Array, state: State) -> Array:
         if not (frames.min() >= 0 and frames.max() <= 1):
-            reason = "needs frames in [0, 1], but one has {}. Put Rescale(low, high) before it."
-            refuse_values(self, frames, ~((frames >= 0) & (frames <= 1)), reason)
+            reason = "SigmaDelta needs frames in [0, 1], but one has {}. Put Rescale before it."
+            refuse_values(frames, ~((frames >= 0) & (frames <= 1)), reason)
         outputs, (remainders, surpluses) = np.empty_like(frames), map(flat, state)
         _round_down(flat(frames), first, remainders, surpluses, self.levels, flat(outputs))
         return outputs

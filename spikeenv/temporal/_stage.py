@@ -173,11 +173,11 @@ def flat(frames: Array, axes: int = 1) -> Array:
     return frames.reshape(*frames.shape[:axes], -1)
 
 
-def refuse_values(stage: TemporalStage, frames: Array, wrong: Array, reason: str) -> NoReturn:
+def refuse_values(frames: Array, wrong: Array, reason: str) -> NoReturn:
     """Raise for the first of the `frames`, `(B, ...)`, that has a value marked as `wrong`."""
     env = int(flat(wrong).any(1).argmax())
     values = f"values from {frames[env].min():g} to {frames[env].max():g}"
-    raise blame(ValueError(f"{type(stage).__name__} {reason.format(values)}"), env)
+    raise blame(ValueError(reason.format(values)), env)
 
 
 def check_buffer(stage: TemporalStage, frames: int, space: Box) -> None:

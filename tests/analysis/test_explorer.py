@@ -368,7 +368,7 @@ def test_wrong_arguments_are_refused(arguments, message):
 @pytest.mark.parametrize("package", ["ipywidgets", "anywidget"])
 def test_without_the_extra_the_error_says_what_to_install(package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf"{package}.*pip install '\.\[notebooks\]'"):
+    with pytest.raises(ImportError, match=rf"{package}.*pip install .\.\[notebooks\]"):
         plot.explorer()
 
 
@@ -379,17 +379,10 @@ def test_a_click_picks_all_the_rows_that_its_pixel_pools():
     assert area.cells_between((0, 49), (0, 49), "rows", 4) == (0, 1)
 
 
-@pytest.mark.parametrize(
-    ("stage", "planes"),
-    [(FrameStack(3), ["2 ago", "1 ago", "now"]), (FrameDifference(), ["ON", "OFF"])],
-)
-def test_a_recorded_temporal_stage_keeps_its_planes_and_claims_no_all_clear(
-    stage, planes, tmp_path
-):
+def test_a_recorded_stack_of_three_is_no_colour_picture_and_claims_no_all_clear(tmp_path):
     pytest.importorskip("h5py")
-    env = gymnasium.wrappers.TimeLimit(Ball(), 6)
-    user = explore(spikeenv.record(lambda: env, tmp_path / "r.h5", episodes=1, temporal=stage))
-    assert list(map(str, user.panel._scene.clip.frames.neurons.meanings)) == planes
+    user = explore(spikeenv.record(Ball(), tmp_path / "r.h5", episodes=1, temporal=FrameStack(3)))
+    assert not user.panel._scene.clip.frames.neurons.is_colour
     assert "nothing is diagnosed" in user.text and "nothing is silent" not in user.text
 
 

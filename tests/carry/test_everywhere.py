@@ -220,3 +220,12 @@ def test_a_loaded_env_draws_the_inputs_that_the_saved_one_had():
         for own in (env, resumed)
     ]
     assert heights[0] and heights[0] == heights[1]
+
+
+def test_a_part_with_stages_after_its_own_parts_is_given_whole_to_its_temporal_stage():
+    space = spaces.Dict(arm=spaces.Dict(x=spaces.Box(0, 1, (2,))), goal=spaces.Box(0, 1, (1,)))
+    stages = {"arm": [{"x": "auto"}, Population(3)], "goal": "auto"}
+    env = GymEnvironment(Sampled(space), preprocess=stages, temporal={"arm": FrameStack(2)})
+    info = env.reset(seed=0)[1]
+    arm, goal = info["gym_obs"][:6], info["gym_obs"][6:]
+    assert np.array_equal(info["delta_obs"], np.r_[arm, arm, goal])

@@ -93,7 +93,8 @@ def test_the_explorer_opens_on_an_envs_own_spikes(make, options):
     user = User(eval("plot.explorer(mine, steps=20)", notebook))
     assert user["carry"].value == ("carry" in options)
     assert np.array_equal(shown(user, 19)[0], own_trains(GymEnvironment(make(), **options), 20)[19])
-    assert re.search(r"input R² \d", user.image.words)
+    is_by_part = any(isinstance(options.get(name), dict) for name in ("encoder", "temporal"))
+    assert re.search(r"input R² (unknown|\d)", user.image.words)[1].isalpha() == is_by_part
     assert_the_code_makes_the_spikes(user, **notebook)
 
 

@@ -1,14 +1,15 @@
 """The encoders and frames that the tests share."""
 
 import hashlib
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from spikeenv import encoders as e
-from spikeenv.encoders import _reference
-from spikeenv.encoders._writers import DeviceWriter, Output
+from spikeenv.encoders import _devices, _reference
+from spikeenv.encoders._writers import Output, _write_on_device
 
 SPIKING = {
     "bernoulli": e.BernoulliEncoder(20, max_prob=0.7),
@@ -59,4 +60,5 @@ def by_reference(
     steps = range(encoder.steps) if steps is None else steps
     leading = (len(steps), len(keys)) if time_first else (len(keys), len(steps))
     output = Output((*leading, *frames.shape[1:]), steps, dtype, time_first, torch.device("cpu"))
-    return DeviceWriter(encoder, output, fill).write(frames, np.array(keys))
+    with mock.patch.object(_devices, "write", fill):
+        return _write_on_device(encoder, output, frames, np.array(keys))

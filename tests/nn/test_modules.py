@@ -52,9 +52,13 @@ def test_fields_and_spikes_are_spikingjellys_popsan_encoder():
 def as_on_a_device(monkeypatch):
     """The forward pass that other devices get, run on the CPU."""
 
+    class OnDevice(_writers.KernelWriter):
+        def write(self, frames, keys):
+            return _writers._write_on_device(self._encoder, self._output, frames, keys)
+
     def forward(spikes, x, keys):
         with monkeypatch.context() as patch:
-            patch.setattr(_writers, "KernelWriter", _writers.DeviceWriter)
+            patch.setattr(_writers, "KernelWriter", OnDevice)
             return spikes._encode_without_waiting(x, keys)
 
     return forward

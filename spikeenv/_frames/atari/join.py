@@ -1,6 +1,6 @@
 """Joins a step's last two screens, since games draw some sprites on every second frame only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from spikeenv._core.aliases import Array
-from spikeenv._core.spaces import public_name, require_box
+from spikeenv._core.spaces import require_box
 from spikeenv.preprocess._foreground import Foreground
 from spikeenv.preprocess._foreground_rules import RULES, join_objects
 from spikeenv.preprocess._geometry import Crop, max_of_cells
@@ -39,12 +39,6 @@ class JoinScreens(Stage):
         for stage in self.stages:
             space = stage.output_space(space)
         return require_box(self, space)
-
-    def trace(self, screen: Array) -> Iterator[tuple[str, Array]]:
-        """Each stage's name and output for one screen."""
-        for stage in self.stages:
-            screen = stage.apply(screen)
-            yield public_name(stage), screen
 
 
 @dataclass(frozen=True)

@@ -51,16 +51,13 @@ class Zone:
             layers[list(colours)] = layer
         return layers
 
-    def mask(self, screen: Array) -> Array:
-        """0 or 1 for each pixel of this zone's part of the screen: uint8 `(1, h, w)` both."""
-        return self.foreground.apply(screen)
-
-    def layers(self, screen: Array) -> Array:
-        """The layer of each pixel of this zone's part of the screen: uint8 `(1, h, w)` both."""
+    def read(self, screen: Array, textured: bool) -> Array:
+        """This zone's part of the screen as layers, or else as 0 and 1: uint8 `(1, h, w)` both."""
         screen = np.ascontiguousarray(screen)
-        lit = self.mask(screen)
-        shares = float(self.scenery_share), float(self.background_share)
-        _assign_layers(lit.ravel(), screen.ravel(), self._listed, *shares)
+        lit = self.foreground.apply(screen)
+        if textured:
+            shares = float(self.scenery_share), float(self.background_share)
+            _assign_layers(lit.ravel(), screen.ravel(), self._listed, *shares)
         return lit
 
 
@@ -95,21 +92,17 @@ class Layers(Stage):
     zones: tuple[Zone, ...]
     textured: bool
 
-    def __repr__(self) -> str:
-        return f"Layers({', '.join(repr(zone.foreground.rule) for zone in self.zones)})"
-
     def apply(self, frame: Array) -> Array:
-        read = Zone.layers if self.textured else Zone.mask
-        layers = read(self.zones[0], frame)
+        layers = self.zones[0].read(frame, self.textured)
         for zone in self.zones[1:]:
             top, bottom, left, right = zone.box
-            layers[:, top:bottom, left:right] = read(zone, frame[:, top:bottom, left:right])
+            box = np.s_[:, top:bottom, left:right]
+            layers[box] = zone.read(frame[box], self.textured)
         return layers
 
     def output_space(self, space: Space[Any]) -> Box:
-        return FrameSpace(
-            0, OBJECT if self.textured else 1, image_shape(self, space.shape), np.uint8
-        )
+        highest = OBJECT if self.textured else 1
+        return FrameSpace(0, highest, image_shape(self, space.shape), np.uint8)
 
 
 @dataclass(frozen=True)

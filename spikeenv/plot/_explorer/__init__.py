@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 from spikeenv._core.aliases import Env
 from spikeenv._core.arguments import is_list, whole_number
+from spikeenv._core.extras import optional
 from spikeenv._recording.dataset import Recording
 from spikeenv.encoders import Encoder
 from spikeenv.plot._animation import MOST_STEPS
@@ -32,17 +32,16 @@ def explorer(
         steps: How many steps to play or read.
         seed: For the game, the actions and the spikes.
     """
-    try:
-        for package in ("ipywidgets", "anywidget"):
-            import_module(package)
-    except ImportError as error:
-        raise ImportError(
-            f"The explorer needs {package}, which comes with the notebooks extra. Run "
-            "pip install '.[notebooks]' in spikeenv's source folder, then restart Jupyter."
-        ) from error
+    for package in ("ipywidgets", "anywidget"):
+        optional(package)
     from spikeenv.plot._explorer.panel import Explorer
 
-    encoders = [] if encoder is None else _checked_encoders(encoder)
+    encoders: Any = list(encoder) if is_list(encoder) else [] if encoder is None else [encoder]
+    if len(encoders) > 2 or not all(isinstance(one, Encoder) for one in encoders):
+        raise TypeError(
+            "encoder must be an Encoder such as PoissonEncoder(50), or a list of two, got "
+            f"{encoder!r}. spikeenv.compare takes any number."
+        )
     steps, seed = whole_number("steps", steps, 1), whole_number("seed", seed)
     if steps > MOST_STEPS:
         raise ValueError(f"steps must be at most {MOST_STEPS}, since all are kept; got {steps}.")
@@ -51,13 +50,3 @@ def explorer(
     named = [(held, name) for name, held in caller.f_back.f_globals.items() if name[0] != "_"]
     variables = [(held, name) for held, name in named if any(held is v for v in (env, *encoders))]
     return Explorer(source_for(env, steps, seed), encoders, variables)
-
-
-def _checked_encoders(given: Any) -> list[Encoder]:
-    encoders = list(given) if is_list(given) else [given]
-    if len(encoders) not in (1, 2) or not all(isinstance(one, Encoder) for one in encoders):
-        raise TypeError(
-            "encoder must be an Encoder such as PoissonEncoder(50), or a list of two, got "
-            f"{given!r}. spikeenv.compare takes any number."
-        )
-    return encoders

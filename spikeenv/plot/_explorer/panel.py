@@ -18,7 +18,7 @@ from spikeenv.plot._explorer.code import code_for
 from spikeenv.plot._explorer.controls import Menu, control, row
 from spikeenv.plot._explorer.outputs import PickableImage, Words, error_text, paragraph, still
 from spikeenv.plot._explorer.picture import Picture
-from spikeenv.plot._explorer.scene import CHARTS, FRAME_VIEWS, Response, Scene, Trial, through
+from spikeenv.plot._explorer.scene import CHARTS, FRAME_VIEWS, Response, Scene, Trial, with_temporal
 from spikeenv.plot._explorer.sources import OWN, RecordingSource, Source
 from spikeenv.plot._explorer.spelling import Variables
 from spikeenv.plot._neurons import Region
@@ -144,7 +144,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         clip = self._kept("Playing…", type(source).clip, source, choice)
         self._temporal.offer(offers.stages_for(clip, self._temporal.originals))
         stage, carry = self._temporal.shown.value(), self._carry.value
-        clip = self._kept("Making the frames…", through, clip, unrounded(stage) if carry else stage)
+        stage = unrounded(stage) if carry else stage
+        clip = self._kept("Making the frames…", with_temporal, clip, stage)
         for menu in self._encoders:
             menu.offer(offers.encoders_for(clip.frames.space, menu.originals))
 

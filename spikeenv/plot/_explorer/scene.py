@@ -12,15 +12,16 @@ from spikeenv import stats
 from spikeenv._core.aliases import Array
 from spikeenv._core.limits import check_size
 from spikeenv._core.warning import SpikeWarning
-from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose, encoder_of
+from spikeenv._inspect.diagnose import FEWEST_STEPS, diagnose
 from spikeenv._measure.fidelity import fidelity
 from spikeenv._spikes.part_encoders import PartEncoders
 from spikeenv.encoders import Encoder
-from spikeenv.plot._clip import Clip, temporal_name
+from spikeenv.plot._clip import Clip, Frames, temporal_name
 from spikeenv.plot._explorer.outputs import error_text
 from spikeenv.plot._explorer.sources import Source
 from spikeenv.plot._frame_panel import moment_of
-from spikeenv.plot._neurons import Region
+from spikeenv.plot._meaning import through
+from spikeenv.plot._neurons import Neurons, Region
 from spikeenv.plot._raster_panel import train_of
 from spikeenv.plot._spikes import interval_histogram, population_rate, raster
 from spikeenv.temporal._chain import BoundChain, Temporal
@@ -30,7 +31,7 @@ RASTER = "raster"
 CHARTS = {RASTER: raster, "population rate": population_rate, "intervals": interval_histogram}
 
 
-def through(clip: Clip, stage: Temporal) -> Clip:
+def with_temporal(clip: Clip, stage: Temporal) -> Clip:
     """What an env would have given with this temporal stage in place of the clip's own."""
     before = clip.preprocessed
     if stage is None or stage is clip.temporal:
@@ -38,8 +39,9 @@ def through(clip: Clip, stage: Temporal) -> Clip:
     chain = BoundChain(stage, before.space)
     space = chain.spaces[-1]
     check_size("The frames", {"steps": len(clip.keys), "values": math.prod(space.shape)}, 4)
-    outputs = chain._run(before.values, clip.first)
-    return replace(clip, temporal=stage, frames=before.after(stage, outputs, space))
+    neurons = Neurons(space.shape, through(chain.traced, before.neurons.meanings))
+    frames = Frames(chain._run(before.values, clip.first), space, neurons)
+    return replace(clip, temporal=stage, frames=frames)
 
 
 class Trial:
@@ -65,11 +67,20 @@ class Trial:
 
     def measure(self) -> None:
         """Find the R² and the findings."""
-        source, clip, self.r2 = self.source, self.clip, np.nan
+        source, clip, encoder, self.r2 = self.source, self.clip, self.codec.encoder, np.nan
         findings = [*self._doubts, *filter(None, [source.undiagnosed])]
         try:
-            if not source.hides_input:
-                self.r2 = self._pooled_r2()
+            # One decoder cannot read parts that are coded differently.
+            is_by_part = isinstance(encoder, PartEncoders) or isinstance(clip.temporal, dict)
+            if not (source.hides_input or is_by_part):
+                self.r2 = fidelity(
+                    encoder,
+                    clip.frames.values * np.float32(self.codec.max_prob),
+                    signal=clip.preprocessed.values if clip.temporal else None,
+                    first=clip.first,
+                    seed=source.seed,
+                    carry=self.options["carry"],
+                ).r2[0]
             if not source.undiagnosed:
                 with source.env_with(self._choice, **self.options) as env:
                     steps = max(len(clip.keys), FEWEST_STEPS)
@@ -78,30 +89,6 @@ class Trial:
         except Exception as error:  # the picture is still right without them
             findings.append(f"not measured. {error_text(error)}")
         self.findings = findings or ["nothing is silent, saturated, clipped or coarse."]
-
-    def _pooled_r2(self) -> float:
-        """Parts that are coded differently each get a decoder, and count by their variance."""
-        clip, encoder = self.clip, self.codec.encoder
-        if not (isinstance(encoder, PartEncoders) or isinstance(clip.temporal, dict)):
-            return self._r2(encoder, clip.frames.values, clip.preprocessed.values)
-        kept = whole = 0.0
-        for part in clip.frames.parts:
-            signal = clip.preprocessed.of_part(part.path)
-            if variance := float(np.var(signal - signal[0], 0).sum()):
-                frames = clip.frames.of_part(part.path)
-                kept += variance * self._r2(encoder_of(encoder, part.path), frames, signal)
-                whole += variance
-        return kept / whole if whole else np.nan
-
-    def _r2(self, encoder: Encoder, frames: Array, signal: Array) -> float:
-        return fidelity(
-            encoder,
-            frames * np.float32(self.codec.max_prob),
-            signal=signal if self.clip.temporal else None,
-            first=self.clip.first,
-            seed=self.source.seed,
-            carry=self.options["carry"],
-        ).r2[0]
 
 
 class Response:
