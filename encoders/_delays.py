@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikeenv._core.aliases import Array
 from spikeenv._core.jit import kernel
-from spikeenv.encoders._inputs import ArrayOrTensor
+from spikeenv.encoders._inputs import Array, ArrayOrTensor
 
 f32, u64 = np.float32, np.uint64
 _SORTED_AT_ONCE = 2**13  # values; bounds the temporary array of a batch

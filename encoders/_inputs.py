@@ -9,9 +9,9 @@ import numpy.typing as npt
 import torch
 from numpy import ndarray
 
-from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import whole_number
 
+Array: TypeAlias = npt.NDArray[Any]  # not that of `_core.aliases`, which imports Gymnasium
 Keys: TypeAlias = npt.NDArray[np.int64]
 # Host data is a C-contiguous NumPy array, whose calls cost least; device data is a tensor.
 ArrayOrTensor: TypeAlias = Array | torch.Tensor

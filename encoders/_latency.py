@@ -7,11 +7,10 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import one_of, real_number, set_fields
 from spikeenv.encoders import _delays
 from spikeenv.encoders._encoder import BuiltinEncoder
-from spikeenv.encoders._inputs import MAX_STEPS, ArrayOrTensor
+from spikeenv.encoders._inputs import MAX_STEPS, Array, ArrayOrTensor
 from spikeenv.encoders._law import Law
 
 

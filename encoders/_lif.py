@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 
-from spikeenv._core.aliases import Array
 from spikeenv._core.arguments import real_number, set_fields
 from spikeenv.encoders import _delays
 from spikeenv.encoders._encoder import BuiltinEncoder, whole_steps
-from spikeenv.encoders._inputs import ArrayOrTensor
+from spikeenv.encoders._inputs import Array, ArrayOrTensor
 from spikeenv.encoders._law import Law
 
 

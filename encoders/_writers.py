@@ -10,9 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from spikeenv._core.aliases import Array
 from spikeenv.encoders import _cpu, _devices, _inputs, _threads
-from spikeenv.encoders._inputs import CPU, STORAGE, ArrayOrTensor, Keys
+from spikeenv.encoders._inputs import CPU, STORAGE, Array, ArrayOrTensor, Keys
 
 # Makes a new output from B keys and contiguous float frames `(B, ...)`, whose range is not yet
 # checked. They are a NumPy array, or a tensor on a device if the output is on one too.
