@@ -39,9 +39,12 @@ RESIZINGS += np.random.default_rng(0).integers(4, 60, (100, 4)).tolist()
 @pytest.mark.parametrize("scale", [np.uint8(1), np.float32(1 / 255)], ids=["uint8", "float32"])
 def test_subsample_equals_opencv_with_height_first(method, scale):
     code = getattr(cv2, f"INTER_{method.removeprefix('bi').upper()}")
-    # OpenCV leaves these to Intel's library where it has it, so its own last bits vary.
-    varies = method == "bicubic" or (method == "bilinear" and scale < 1 and not cv2.ipp.useIPP())
     for *old, height, width in RESIZINGS:
+        # OpenCV leaves these to Intel's library where it has it, so its own last bits vary. That
+        # library halves an image in another way under AVX-512 than under AVX2.
+        halves_otherwise = old == [2 * height, 2 * width] and "AVX2" not in cv2.ipp.getIppVersion()
+        is_other = halves_otherwise or not cv2.ipp.useIPP()
+        varies = method == "bicubic" or (method == "bilinear" and scale < 1 and is_other)
         frame = image(1, *old).repeat(2, 0) * scale
         frame[1] = frame[1, ::-1]
         expected = np.array([cv2.resize(p, (width, height), interpolation=code) for p in frame])
