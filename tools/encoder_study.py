@@ -54,6 +54,7 @@ def recorded():
             for run in csv.DictReader(file)
         ]
     names = [type(encoder).__name__.removesuffix("Encoder") for encoder in ENCODERS]
+    runs.sort(key=lambda run: names.index(run["encoder"]))
     settings = {"steps": STEPS, "seeds": range(5), "games": 20, "drop": 0.2, "jitter": 1}
     return spikeenv.AgentComparison(runs, settings | {"encoders": names})
 

@@ -7,6 +7,7 @@ import re
 import runpy
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +82,11 @@ def env_arguments(arguments: argparse.Namespace) -> tuple[Encoder, dict[str, Any
     return encoder, options | history_options(history, arguments.delta)
 
 
-def add_noise_options(parser: argparse.ArgumentParser) -> None:
+def add_noise_options(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
     """The flags for the noise that spikes are tried under."""
-    add, default = parser.add_argument, " (default %(default)s)"
-    add("--drop", type=float, default=0.2, metavar="P", help="chance to lose a spike" + default)
-    add("--jitter", type=float, default=2.0, metavar="MS", help="sd of spike times" + default)
+    add, default = partial(parser.add_argument, nargs=nargs, type=float), " (default %(default)s)"
+    add("--drop", default=0.2, metavar="P", help="chance to lose a spike" + default)
+    add("--jitter", default=2.0, metavar="MS", help="sd of spike times" + default)
 
 
 def named_code(option: str, name: str) -> Any:

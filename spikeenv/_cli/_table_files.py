@@ -34,12 +34,12 @@ def checked_paths(arguments: argparse.Namespace, kind: type[Table]) -> dict[str,
     return paths
 
 
-def write_files(table: Any, paths: dict[str, Path], size: tuple[float, float]) -> None:
-    """Print the table, and write the files that were asked for. `size` is the picture's."""
+def write_files(table: Any, paths: dict[str, Path], size: tuple[float, float], **axes: Any) -> None:
+    """Print the table, and write the files that were asked for. The rest is for the picture."""
     print(table)
     table.to_csv(paths.get("csv"))
     table.to_json(paths.get("json"))
     if "plot" in paths:
         figure = Figure(figsize=size, layout="constrained")
-        table.plot(ax=figure.add_subplot())
+        table.plot(ax=figure.add_subplot(), **axes)
         save_figure(figure, paths["plot"], table._command)

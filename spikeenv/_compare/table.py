@@ -11,6 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from spikeenv._compare.table_text import Block, as_html, as_text, printable
 from spikeenv._core.arguments import did_you_mean
 from spikeenv._core.outputs import check_output
@@ -37,11 +39,11 @@ class Table(ABC):
     def _blocks(self) -> Iterator[Block]: ...
 
     @abstractmethod
-    def _row_name(self, row: Row) -> str: ...
-
-    @abstractmethod
     def _written(self, row: Row, column: str) -> tuple[str, str]:
         """A figure, and the spread that follows it."""
+
+    def _row_name(self, row: Row) -> str:
+        return label(row)
 
     def _block(
         self, title: str, rows: list[Row], headings: Mapping[str, str], notes: Sequence[str] = ()
@@ -87,7 +89,7 @@ class Table(ABC):
             example = [found[0][key] for key in self._naming if key in (*differing, "encoder")]
             raise KeyError(f"Name the {' and '.join(differing)} too: table{example}.")
         if not found:
-            names = [" / ".join(filter(None, self._key(row)[:2])) for row in self.rows]
+            names = [row[key] for row in self.rows for key in self._naming if key != "budget"]
             raise KeyError(f"No row is named {name!r}.{did_you_mean(name, names)}")
         return found[0]
 
@@ -104,10 +106,10 @@ class Table(ABC):
         return as_html(self._header(), self._blocks())
 
     def _header(self) -> list[str]:
-        noise = (
-            f"Dropped: {100 * self.settings['drop']:g}% of input spikes lost. "
-            f"Jittered: spikes moved by an sd of {self.settings['jitter']:g} ms."
-        )
+        drops = ", ".join(f"{100 * drop:g}%" for drop in np.ravel(self.settings["drop"]))
+        jitters = ", ".join(f"{jitter:g}" for jitter in np.ravel(self.settings["jitter"]))
+        noise = f"Dropped: {drops} of input spikes lost. "
+        noise += f"Jittered: spikes moved by an sd of {jitters} ms."
         return [*self._summary(), noise]
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
@@ -135,6 +137,13 @@ class Table(ABC):
             check_output(path, self._command, begins=self._beginnings[kind])
             path.write_bytes(text.encode())
         return text
+
+
+def label(row: Row) -> str:
+    """The pipeline, encoder and budget of a row or a run, with a star if that was missed."""
+    name = printable(" / ".join(filter(None, (row.get("pipeline"), row["encoder"]))))
+    budget = f" at {row['budget']:,.10g}" if row.get("budget") else ""
+    return name + budget + ("" if row.get("reached", True) else " *")
 
 
 def mean_and_sd(values: Sequence[float]) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """`compare_agents`, mostly with learners that take no time and whose scores are known."""
 
+import csv
 import functools
 import json
 import math
@@ -340,6 +341,12 @@ def test_workers_end_with_the_process_that_started_them(tmp_path):
         ({"train": lambda env: None}, "train must be a function of"),
         ({"ray": "somewhere"}, "The Ray address must be"),
         ({"ray": "local", "workers": 2}, "Leave workers out"),
+        ({"budget": [10, 0]}, "budget must be"),
+        ({"drop": [0.5, 2]}, "drop must be"),
+        ({"jitter": []}, "jitter is empty"),
+        ({"pipelines": {"a": {}, "b": {"encoder": LATENCY}}}, "Did you mean 'encoders'"),
+        ({"pipelines": {"a": {"encoders": LATENCY}}}, "would go unused"),
+        ({"pipelines": {"a": {}, "b": {"carry": True, "encoders": LATENCY}}}, "counts time"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_run(arguments, message, tmp_path):
@@ -361,6 +368,110 @@ def test_the_command_prints_and_writes(capsys, tmp_path, monkeypatch):
     assert [row["input_spikes"] > 10 for row in data["rows"]] == [True, True]
     assert Image.open("t.png").size == (960, 300)
     assert len(list(tmp_path.glob("runs/compare/*/seed-0/result.json"))) == 2
+
+
+def test_the_command_takes_pipelines_budgets_and_lists(tmp_path, monkeypatch):
+    calls = []
+
+    def stand_in(env, encoder, *, steps, folder, resume, progress, seed, fields, gif, **options):
+        calls.append((type(encoder), encoder.time, options))
+        env_options = {"encoder": encoder, **options}
+        return SimpleNamespace(policy=lambda spikes: [0] * len(spikes), env_options=env_options)
+
+    monkeypatch.setattr("spikeenv._compare.agents.job.train", stand_in)
+    monkeypatch.chdir(tmp_path)
+    words = "CartPole-v1 --encoders latency --seeds 1 --games 1 --workers 1 --budget 1 --csv t.csv"
+    words += " --drop 0.5 0.1 --plot t.png --against drop --pipelines auto"
+    own = ["short=--carry --time 1 --encoders regular", "on=--difference on"]
+    for _ in range(2):
+        assert main(["compare-agents", *words.split(), *own]) == 0
+    assert calls == [
+        (e.LatencyEncoder, 8, {"preprocess": "auto"}),
+        *[(e.RegularEncoder, 1, {"carry": True})] * 2,  # the pilot too
+        (e.LatencyEncoder, 8, {"temporal": spikeenv.temporal.FrameDifference(channels="on")}),
+    ]
+    rows = {r["pipeline"]: r for r in csv.DictReader(Path("t.csv").read_text().splitlines())}
+    assert (rows["auto"]["input_spikes"], rows["auto"]["reached"]) == ("4.0", "False")
+    assert {"score_dropped(0.1)", "score_dropped(0.5)", "score_jittered"} < rows["short"].keys()
+
+
+class Dim(Copy):
+    """Shows 100 values, which the action 1 dims from 0.8 to 0.2."""
+
+    observation_space = spaces.Box(0, 1, (100,))
+
+    def deal(self):
+        self.bit = 1
+        return np.full(100, 0.2, np.float32)
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation * (1 if action else 4), *rest
+
+
+def dims(env, encoder, *, steps, seed, **options):
+    return lambda spikes: torch.ones(len(spikes), dtype=torch.long)
+
+
+def test_a_budget_holds_in_the_agents_own_play_or_the_row_says_so(tmp_path):
+    calls = []
+
+    def learner(env, encoder, *, steps, seed):
+        calls.append(encoder)
+        return dims(env, encoder, steps=steps, seed=seed)
+
+    given = {"envs": Dim, "train": learner, "budget": [400, 100, 40], "assume_unchanged": True}
+    table = quick(tmp_path, [e.PoissonEncoder(10), LATENCY], seeds=1, **given)
+    # 100 neurons at 0.2 of max_rate, for 10 ms. Random play would be over twice as bright.
+    for budget, rate, reached in [(40, 200, True), (100, 500, True), (400, 1000, False)]:
+        row = table["Poisson", budget]
+        assert (row["setting"], row["reached"]) == (f"max_rate={rate}", reached)
+        assert row["input_spikes"] == pytest.approx(0.2 * rate, rel=0.05)
+    assert [table["Latency", b]["reached"] for b in (40, 100, 400)] == [False, True, False]
+    assert calls.count(LATENCY) == 1
+    assert "Latency at 40 * has none 250%" in " ".join(str(table).split())
+    lines = [bar.lines[0].get_xdata().tolist() for bar in table.plot(x="input_spikes").containers]
+    assert lines == [[table["Poisson", b]["input_spikes"] for b in (40, 100, 400)], [100] * 3]
+    calls.clear()
+    quick(tmp_path, e.PoissonEncoder(10), seeds=1, **given | {"budget": 40, "drop": 0.5})
+    assert calls == [e.PoissonEncoder(10, max_rate=200)]  # with no second pilot
+
+
+def test_pipelines_have_their_own_options_and_encoders(tmp_path):
+    def scaled(gain):
+        return [lambda frame: gain[0] * frame, spikeenv.preprocess.Rescale(0, 1)]
+
+    pipelines = {
+        "plain": {},
+        "short": {"carry": True, "encoders": e.RegularEncoder(1)},
+        "twice": scaled([2]),
+        "thrice": scaled([3]),
+    }
+    given = {"envs": Dim, "train": dims, "seeds": 1, "assume_unchanged": True}
+    table = quick(tmp_path, e.RegularEncoder(10), pipelines=pipelines, **given)
+    spikes = {name: table[name, "Regular"]["input_spikes"] for name in pipelines}
+    assert spikes == pytest.approx({"plain": 200, "short": 20, "twice": 400, "thrice": 600}, 0.11)
+    (alone,) = quick(tmp_path, e.RegularEncoder(10), **given).runs
+    assert alone["folder"] == table.runs[0]["folder"] and "pipeline" not in alone
+
+
+def test_lists_of_noise_give_curves(tmp_path):
+    table = quick(tmp_path, LATENCY, games=200, seeds=1, drop=[0.8, 0.4], jitter=[1])
+    curve = table.plot(x="drop").containers[0].lines[0].get_xydata()
+    assert curve == pytest.approx(np.array([[0, 10], [0.4, 8], [0.8, 6]]), rel=0.04)
+    leaves_step_0 = 0.5 * math.erfc(0.5 / math.sqrt(2))
+    assert table["Latency"]["score_jittered(1)"] == pytest.approx(10 - 5 * leaves_step_0, abs=0.3)
+    assert "Dropped: 40%, 80% of" in str(table)
+
+
+def test_the_reference_agent_meets_a_budget_and_is_only_scored_anew(tmp_path, monkeypatch):
+    given = {"envs": "CartPole-v1", "train": None, "steps": 1600, "seeds": 1, "games": 4}
+    (first,) = quick(tmp_path, e.RegularEncoder(8), budget=20, **given)
+    assert first["input_spikes"] == pytest.approx(20, rel=0.15)
+    monkeypatch.setattr("spikeenv.training._train._learn", None)
+    (again,) = quick(tmp_path, e.RegularEncoder(8), budget=20, drop=[0, 0.2], **given)
+    assert again["score_dropped(0)"] == first["score"]
+    assert again["score_dropped(0.2)"] == first["score_dropped"]
 
 
 def test_a_run_kept_in_format_1_is_found_and_not_repeated(tmp_path, monkeypatch):

@@ -54,27 +54,28 @@ class Training:
     steps: int
     train: Callable[..., Any] | None
     options: Mapping[str, Any]
+    pipeline: str = ""
+    budget: float | None = None
 
     @cached_property  # training may change the objects
     def stored(self) -> dict[str, Any]:
         """As `result.json` has it."""
-        return {
-            k: _identity(vars(self)[k]) for k in ("env", "encoder", "steps", "train", "options")
-        }
+        keys = ("env", "encoder", "steps", "train", "options", *["budget"] * bool(self.budget))
+        return {key: _identity(vars(self)[key]) for key in keys}
 
     @property
-    def names(self) -> tuple[str, str]:
-        """Those of the env and the encoder: the user's own, but for an id or a built-in class."""
+    def names(self) -> tuple[str, ...]:
+        """Those of the env, the encoder and the pipeline. The user's own tell their code apart."""
         env = self.env if isinstance(self.env, str) else self.env_name
-        return env, encoder_name(self.encoder, []) if is_built_in(
-            self.encoder
-        ) else self.encoder_name
+        encoder = encoder_name(self.encoder, []) if is_built_in(self.encoder) else self.encoder_name
+        has_code = self.pipeline and not _is_data(self.options)
+        return (env, encoder, self.pipeline) if has_code else (env, encoder)
 
     @property
     def stem(self) -> str:
         """The name of its first folder. Later ones add a number."""
         digest = hashlib.sha256(json.dumps(self.stored, sort_keys=True).encode()).hexdigest()
-        words = [re.sub(r"[^A-Za-z0-9]+", "-", name)[:100] for name in self.names]
+        words = [re.sub(r"[^A-Za-z0-9]+", "-", name)[:100] for name in self.names[:2]]
         return "_".join([*words, digest[:10]])
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
@@ -13,17 +14,28 @@ from spikeenv._compare.agents import spread
 from spikeenv._compare.agents.evaluation import Evaluation
 from spikeenv._compare.agents.folders import Training, folders_for
 from spikeenv._compare.agents.job import Job, keywords_for
-from spikeenv._compare.agents.table import AgentComparison
-from spikeenv._compare.arguments import by_name, encoder_name, noise_levels, seed_list
+from spikeenv._compare.agents.table import AgentComparison, run_name
+from spikeenv._compare.arguments import (
+    budget_list,
+    by_name,
+    encoder_name,
+    noise_levels,
+    number_or_list,
+    pipeline_options,
+    seed_list,
+)
+from spikeenv._compare.encoders.budget import dial_of
 from spikeenv._compare.table_text import printable
 from spikeenv._core.arguments import did_you_mean, flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.progress import progress_bar
-from spikeenv._spikes.windows import each_encoder
+from spikeenv._spikes.windows import each_encoder, neurons_of
 from spikeenv.encoders import NullEncoder
 from spikeenv.encoders._callable import check_encoder
 from spikeenv.training._settings import CHOICES, chosen
 from spikeenv.training._task import BATCH_OPTIONS, ENV_OPTIONS
+
+_REFERENCE_OPTIONS: dict[str, Any] = {"fields": "fixed", "gif": False}
 
 
 def compare_agents(
@@ -33,13 +45,15 @@ def compare_agents(
     steps: int | Mapping[str, int],
     seeds: int | Iterable[int] = 5,
     folder: str | PathLike[str],
+    pipelines: Any = None,
+    budget: float | Iterable[float] | None = None,
     train: Callable[..., Any] | None = None,
     assume_unchanged: bool = False,
     ray: str | None = None,
     workers: int | None = None,
     games: int = 20,
-    drop: float = 0.2,
-    jitter: float = 2.0,
+    drop: float | Iterable[float] = 0.2,
+    jitter: float | Iterable[float] = 2.0,
     progress: bool = True,
     **options: Any,
 ) -> AgentComparison:
@@ -52,6 +66,10 @@ def compare_agents(
         seeds: How many, counting from 0, or a list of them.
         folder: Keeps each run. Finished ones are not repeated, and the reference agent's
             unfinished ones go on, unless they involve code of your own.
+        pipelines: Inputs to compare as well: a list of presets, or a dict from names to what
+            `preprocess` takes or to a dict of `options`. That may also hold its own `encoders`.
+        budget: A mean number of input spikes a decision, or a list of them. Each encoder is set to
+            spend that many, and has a row for each, which says whether play came within 15%.
         train: Your own learner in place of the reference agent, called as
             `train(env, encoder, steps=, seed=, **options)`, and with `folder=` if it names one. It
             returns a policy, or an object with a `policy` and, where it has them, `network`,
@@ -62,39 +80,37 @@ def compare_agents(
         workers: How many runs at a time on this machine, by default one a core. With 1, they
             run in this process.
         games: The games that score an agent, from the env seeds 0, 1, 2, ...
-        drop: The chance that an input spike is lost, for `score_dropped`.
-        jitter: The deviation in ms by which input spikes move, for `score_jittered`.
+        drop: The chance that an input spike is lost, for `score_dropped`. A list gives a curve.
+        jitter: The deviation in ms by which input spikes move, for `score_jittered`; or a list.
         progress: Show a progress bar.
         options: For `train`, such as `network` or `memory`. The reference agent's fields are
             "fixed" unless you say otherwise, since only some codes pass the gradient that learns
             them.
     """
     envs = by_name("envs", envs, _env_name)
-    given = by_name("encoders", encoders, encoder_name)
-    encoders = {name: NullEncoder() if each is None else each for name, each in given.items()}
-    steps_of, seeds = _steps_by_env(steps, envs), seed_list(seeds)
-    evaluation = Evaluation(whole_number("games", games, 1), *noise_levels(drop, jitter))
+    steps_of, seeds, budgets = _steps_by_env(steps, envs), seed_list(seeds), budget_list(budget)
+    noise = noise_levels(drop, jitter, number_or_list)
+    evaluation = Evaluation(whole_number("games", games, 1), *noise)
     root, progress = Path(folder).expanduser(), flag("progress", progress)
     trusted, run_all = flag("assume_unchanged", assume_unchanged), spread.runner(ray, workers)
-    for encoder in each_encoder(encoders):
-        check_encoder(encoder)
-    options = _checked_options(train, options, root)
-    trainings = {
-        (env_name, name): Training(env_name, env, name, encoder, steps_of[env_name], train, options)
-        for env_name, env in envs.items()
-        for name, encoder in encoders.items()
-    }
-    folders = folders_for(root, trainings, trusted, progress)
+    encoders = _checked_encoders(encoders, carry=False)
+    variants, trainings = pipeline_options(pipelines, {"encoders": encoders, **options}), {}
+    for (env, source), (pipeline, own) in itertools.product(envs.items(), variants.items()):
+        given = _checked_options(train, {k: v for k, v in own.items() if k != "encoders"}, root)
+        for name, encoder in _checked_encoders(own["encoders"], given.get("carry")).items():
+            # A code with no setting is trained once, and stands in the row of each budget.
+            for spent in budgets if budgets and dial_of(encoder) else [None]:
+                trainings[env, pipeline, name, spent] = Training(
+                    env, source, name, encoder, steps_of[env], train, given, pipeline, spent
+                )
+    folders, planned, jobs = folders_for(root, trainings, trusted, progress), [], {}
     # Seed by seed, so that a study that is cut short has all of its rows.
-    planned = [
-        {"env": env, "encoder": name, "seed": seed, "folder": str(path / f"seed-{seed}")}
-        for seed in seeds
-        for (env, name), path in folders.items()
-    ]
-    jobs = {
-        Path(run["folder"]): Job(trainings[run["env"], run["encoder"]], run["seed"], evaluation)
-        for run in planned
-    }
+    for seed, (key, training) in itertools.product(seeds, trainings.items()):
+        (env, pipeline, name, spent), path = key, folders[key] / f"seed-{seed}"
+        run = {"env": env, **({"pipeline": pipeline} if any(variants) else {}), "encoder": name}
+        for each in [{"budget": b} for b in budgets if spent in (b, None)] or [{}]:
+            planned.append(run | each | {"seed": seed, "folder": str(path)})
+        jobs[path] = Job(run_name(planned[-1]), training, seed, evaluation)
     outcomes = _outcomes(jobs, run_all, progress)
     runs, failures = [], []
     for run in planned:
@@ -104,10 +120,12 @@ def compare_agents(
             failures.append(run | {"error": _in_words(outcome)})
     if not runs:
         path, job = next(iter(jobs.items()))
-        outcomes[path].add_note(f"No run finished. This is the error of {job}.")
+        outcomes[path].add_note(f"No run finished. This is the error of {job.name}.")
         raise outcomes[path]
     settings = {"steps": steps_of, "seeds": seeds, **asdict(evaluation)}
+    options = options if train else _REFERENCE_OPTIONS | options
     settings |= describe({"encoders": encoders, "train": train, "options": options})
+    settings |= describe({"pipelines": variants} if any(variants) else {})
     return AgentComparison(runs, settings, failures)
 
 
@@ -124,14 +142,14 @@ def _outcomes(jobs: dict[Path, Job], run_all: spread.Runner, progress: bool) -> 
         contextlib.closing(run_all(missing)) as outcomes,
     ):
         for folder, outcome in outcomes:
-            found[folder], report = outcome, folder / "error.txt"
+            found[folder], job, report = outcome, jobs[folder], folder / "error.txt"
             if isinstance(outcome, dict):
-                jobs[folder].keep(folder, outcome)
+                job.keep(folder, outcome)
                 report.unlink(missing_ok=True)
             else:
                 report.write_text("".join(traceback.format_exception(outcome)), "utf-8")
                 if progress:
-                    bar.write(printable(f"{jobs[folder]} failed: {_in_words(outcome)}"), bar.fp)
+                    bar.write(printable(f"{job.name} failed: {_in_words(outcome)}"), bar.fp)
             bar.update()
     return found
 
@@ -149,6 +167,16 @@ def _steps_by_env(steps: Any, envs: Mapping[str, Any]) -> dict[str, int]:
     if set(each) != set(envs):
         raise ValueError(f"steps must name each of the envs {list(envs)}, got {list(each)}.")
     return {name: whole_number("steps", each[name], 1) for name in envs}
+
+
+def _checked_encoders(given: Any, carry: Any) -> dict[str, Any]:
+    named = by_name("encoders", given, encoder_name)
+    encoders = {name: NullEncoder() if each is None else each for name, each in named.items()}
+    for encoder in each_encoder(encoders):
+        check_encoder(encoder)
+        if carry:
+            neurons_of(encoder, 1)  # refuses a code that cannot be carried
+    return encoders
 
 
 def _checked_options(train: Any, options: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -170,4 +198,4 @@ def _checked_options(train: Any, options: dict[str, Any], folder: Path) -> dict[
             f"{', '.join(known)}."
         )
     chosen(**{name: options[name] for name in CHOICES if name in options})
-    return {"fields": "fixed", "gif": False, **options}
+    return _REFERENCE_OPTIONS | options

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,11 +11,9 @@ import torch
 
 from spikeenv import encoders
 from spikeenv._compare.encoders.sample import Sample
-from spikeenv._core.arguments import real_number
 from spikeenv._measure.windows import windows
 from spikeenv.encoders import Encoder
 
-_TOLERANCE = 0.05
 _TYPICAL_VALUES = 2**14
 
 
@@ -28,16 +26,6 @@ class Tuned(NamedTuple):
     encoder: Encoder
     setting: str
     reached: bool
-
-
-def budget_list(budget: Any) -> list[float]:
-    """One budget or several, from the least up."""
-    several = isinstance(budget, Iterable) and not isinstance(budget, str)
-    given = budget if several and getattr(budget, "ndim", 1) != 0 else [budget]
-    listed = sorted({real_number("budget", each, above=0) for each in given})
-    if not listed:
-        raise ValueError("budget is empty. Give a number of spikes a frame, or a list of them.")
-    return listed
 
 
 class Spending:
@@ -54,7 +42,7 @@ class Spending:
 
     def tuned(self, encoder: Encoder, budget: float) -> Tuned:
         """`encoder` at its nearest to `budget`, or as it is if no setting spends its spikes."""
-        if (dial := _dial(encoder)) is None:
+        if (dial := dial_of(encoder)) is None:
             return Tuned(encoder, "", reached=False)
         name, values = dial
 
@@ -86,12 +74,12 @@ def _carried_spikes(encoder: Encoder, sample: Sample) -> float:
     return sum(np.count_nonzero(spikes) for _, spikes in chunks) / len(keys)
 
 
-def is_near(spikes: float, budget: float) -> bool:
+def is_near(spikes: float, budget: float, tolerance: float = 0.05) -> bool:
     """Whether `spikes` meets `budget`."""
-    return abs(spikes - budget) <= _TOLERANCE * budget
+    return abs(spikes - budget) <= tolerance * budget
 
 
-def _dial(encoder: Encoder) -> tuple[str, Sequence[Any]] | None:
+def dial_of(encoder: Encoder) -> tuple[str, Sequence[Any]] | None:
     """The setting that spends spikes, and its values from the thriftiest up. No window grows."""
     match encoder:
         case encoders.PoissonEncoder(dt=dt, refractory=refractory):

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._compare.arguments import by_name, encoder_name, noise_levels, seed_list
-from spikeenv._compare.encoders.budget import Spending, budget_list
+from spikeenv._compare.arguments import budget_list, by_name, encoder_name, noise_levels, seed_list
+from spikeenv._compare.encoders.budget import Spending
 from spikeenv._compare.encoders.measure import measure
 from spikeenv._compare.encoders.sample import Sample, Source
 from spikeenv._compare.encoders.sources import open_sources
@@ -78,7 +78,7 @@ def compare(
     """
     steps, seeds = whole_number("steps", steps, 1), seed_list(seeds)
     (drop, jitter), progress = noise_levels(drop, jitter), flag("progress", progress)
-    budgets, policy = [] if budget is None else budget_list(budget), checked_policy(policy)
+    budgets, policy = budget_list(budget), checked_policy(policy)
     given = {} if encoders is None else by_name("encoders", encoders, encoder_name)
     needs_unit = not given or any(
         isinstance(e, Encoder) and not e.any_range for e in given.values()

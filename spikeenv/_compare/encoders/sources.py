@@ -1,15 +1,16 @@
 """Where the compared frames come from: an env that is played, a recording or an array."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, nullcontext
 from typing import Any
 
 import gymnasium
 
+from spikeenv._compare.arguments import pipeline_options
 from spikeenv._compare.encoders.played import played
 from spikeenv._compare.encoders.sample import Source
 from spikeenv._compare.encoders.stored import from_array, from_recording
-from spikeenv._core.arguments import did_you_mean, flag, is_list
+from spikeenv._core.arguments import did_you_mean, flag
 from spikeenv._envs.policies import Policy
 from spikeenv._envs.rollout import SpikingEnv
 from spikeenv._envs.shared import FRAME_OPTIONS
@@ -20,6 +21,7 @@ from spikeenv._wrappers.stack import plain_env, tuned_for
 
 _HINTS = {
     **dict.fromkeys(("time", "dt", "max_prob"), " Give it to the encoders."),
+    "encoders": " Only the pipelines of compare_agents can have their own.",
     "episodes": " steps says how much to play, and episode_ids goes with an array.",
 }
 
@@ -38,7 +40,11 @@ def open_sources(
 
     `needs_unit` says whether any encoder takes only frames in [0, 1].
     """
-    variants = dict(_variants(pipelines, options))
+    variants = pipeline_options(pipelines, options)
+    for key in {key for own in variants.values() for key in own} - FRAME_OPTIONS.keys():
+        known = [*FRAME_OPTIONS, "pipelines", "steps", "seeds", "labels", "budget", "progress"]
+        hint = _HINTS.get(key) or did_you_mean(key, known)
+        raise TypeError(f"compare has no argument {key!r}.{hint}")
     has_carry = isinstance(source, SpikingEnv) and source._frame_options.carry
     carry = {name: flag("carry", own.pop("carry", has_carry)) for name, own in variants.items()}
     for name, own in variants.items():
@@ -86,31 +92,3 @@ def _for_spikes(source: Any, options: dict[str, Any]) -> dict[str, Any]:
     with nullcontext() if plain is source else closing(plain):
         tuned = tuned_for(plain)
     return options if tuned == "auto" else options | {"preprocess": list(parsed.items(tuned))}
-
-
-def _variants(pipelines: Any, shared: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each pipeline's name and env options."""
-    if is_list(pipelines) and all(isinstance(p, str) for p in pipelines):
-        pipelines = {preset: preset for preset in pipelines}
-    if pipelines is not None and not (isinstance(pipelines, Mapping) and pipelines):
-        raise TypeError(
-            "pipelines must be a list of presets, or a dict from names to what preprocess takes or "
-            f"to env options, as in {{'moving': {{'history_length': 1}}}}; got {pipelines!r}."
-        )
-    own_options = {
-        name: choice if isinstance(choice, Mapping) else {"preprocess": choice}
-        for name, choice in (pipelines or {"": {}}).items()
-    }
-    for key in shared:
-        if all(key in own for own in own_options.values()):
-            raise ValueError(
-                f"Every pipeline has its own {key}, so {key}={shared[key]!r} would go unused. "
-                "Leave it out, or make it one of the pipelines."
-            )
-    for name, own in own_options.items():
-        variant = {**shared, **own}
-        for key in variant.keys() - FRAME_OPTIONS.keys():
-            known = [*FRAME_OPTIONS, "pipelines", "steps", "seeds", "labels", "budget", "progress"]
-            hint = _HINTS.get(key) or did_you_mean(key, known)
-            raise TypeError(f"compare has no argument {key!r}.{hint}")
-        yield str(name), variant

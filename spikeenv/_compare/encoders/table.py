@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from spikeenv._compare.encoders.budget import is_near
-from spikeenv._compare.table import Row, Table, mean_and_sd
+from spikeenv._compare.table import Row, Table, label, mean_and_sd
 from spikeenv._compare.table_text import Block, decimals_for, printable
 from spikeenv._core.arguments import one_of
 
@@ -134,15 +134,9 @@ class Comparison(Table):
         for row in self.rows:
             missed = "met on average" if row["reached"] else "out of reach"
             outcome = "met" if is_near(row["spikes"], row["budget"]) else missed
-            cells.append((self._row_name(row), row["setting"] or "has none", outcome))
+            cells.append((label(row), row["setting"] or "has none", outcome))
         note = "* Out of the code's reach, and measured at the nearest that it can spend."
         return Block("Spike budgets", cells, [note] * (not all(r["reached"] for r in self.rows)))
-
-    def _row_name(self, row: Row) -> str:
-        name = printable(" / ".join(filter(None, self._key(row)[:2])))
-        if self._has_budgets:
-            name += f" at {row['budget']:,.10g}" + ("" if row["reached"] else " *")
-        return name
 
     def _written(self, row: Row, column: str) -> tuple[str, str]:
         mean, sd = row[column], math.nan if column == "r2_se" else row[f"{column}_sd"]
