@@ -5,7 +5,7 @@ python -m tools.input_study [ID ...] [--seeds N ...]
 Each finished run is a line of docs/results/inputs.csv, and only the runs that it lacks are made.
 Copies on one machine share the work by themselves. On several machines, give each its own ids or
 seeds, and join their lines. Lines of other step counts are ignored; after any other change to a
-row, delete its lines.
+row, delete its lines. --report makes the tables and pictures from that file alone.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import fcntl
 import math
 import re
 import time
+import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,10 +47,10 @@ class Question(NamedTuple):
 SENT = {
     "frame": {"temporal": None},
     "delta history": {"history_length": 1},
-    "ON, OFF": {"temporal": FrameDifference()},
-    "frame, ON, OFF": {"temporal": FrameDifference(channels=("frame", "on", "off"))},
+    "ON+OFF": {"temporal": FrameDifference()},
+    "frame+ON+OFF": {"temporal": FrameDifference(channels=("frame", "on", "off"))},
 }
-BUDGETS = (25, 80)  # Latency has no setting, and spends about the larger one
+BUDGETS = (20, 80)  # about what one carried step can spend, and what Latency must
 POISSON = PoissonEncoder(8, max_rate=500)  # at its default rate the pilot would hardly fire
 QUESTIONS = [
     Question(
@@ -65,7 +66,9 @@ QUESTIONS = [
             *(Row("", "Regular", RegularEncoder(8), {}, budget) for budget in BUDGETS),
             *(Row("", "Poisson", POISSON, {}, budget) for budget in BUDGETS),
             Row("", "Latency", LatencyEncoder(8), {}, BUDGETS[1]),
-            Row("one step, carry", "Regular", RegularEncoder(1), {"carry": True}, BUDGETS[0]),
+            Row("one carried step", "Regular", RegularEncoder(1), {"carry": True}, BUDGETS[0]),
+            # Under carry the input is the tuned one. This row tells the two changes apart.
+            Row("tuned input", "Regular", RegularEncoder(8), {"preprocess": "tuned"}, BUDGETS[0]),
             Row("train's default", "Regular", RegularEncoder(5), {"fields": "auto"}),
         ],
         {"LunarLander-v3": (400_000, 5), "InvertedDoublePendulum-v5": (300_000, 5)},
@@ -134,11 +137,13 @@ def run_missing(runs, root, results):
         with (folder / "lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # freed however this copy ends
+                if key not in stored(results):
+                    store(results, line := trained(*run, folder))
+                    print(*filter(None, key), "scores", line["score"], flush=True)
             except BlockingIOError:
                 continue
-            if key not in stored(results):
-                store(results, line := trained(*run, folder))
-                print(*filter(None, key), "scores", line["score"], flush=True)
+            except Exception:  # the other runs go on, and the next start tries this one again
+                traceback.print_exc()
 
 
 def as_run(line):
