@@ -28,8 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="decides the whole run" + default)
     add("-o", "--output", metavar="FOLDER", help="(default runs/ID-SEED)")
     add("--resume", action="store_true", help="go on from the folder's checkpoint")
-    add("--encoder", default="regular", metavar="NAME", help=encoders + default)
-    add("--time", type=float, default=5, metavar="MS", help="spike time a decision" + default)
+    add("--encoder", metavar="NAME", help=f"{encoders} (default regular)")
+    usual_time = "(default 5; 1 for binary pictures, if no encoder is named)"
+    add("--time", type=float, metavar="MS", help=f"spike time a decision {usual_time}")
     add(
         "--fields",
         choices=("auto", "learned", "fixed"),
@@ -50,7 +51,7 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     add("--network", metavar="NAME", help="dense, conv, or yours: MODULE:NAME or FILE.py:NAME")
     add("--hidden", nargs="+", type=int, metavar="N", help="the built-in dense layers' sizes")
     add("--memory", action="store_true", help="its neurons live on between decisions")
-    add("--learning-rate", type=float, metavar="RATE", help="Adam's (default: by the actions)")
+    add("--learning-rate", type=float, metavar="RATE", help="Adam's (default: by the spaces)")
     add("--spike-penalty", type=float, metavar="WEIGHT", help="on the mean rate (default 0)")
     add("--device", metavar="NAME", help="where the network is (default cpu)")
     add("--games", type=int, default=20, metavar="N", help="games to evaluate on" + default)
@@ -71,13 +72,14 @@ def agent_options(arguments: argparse.Namespace, env_id: str, encoders: Any) -> 
 
 
 def run(arguments: argparse.Namespace) -> None:
-    encoder = agent_encoder(arguments.encoder, arguments.time)
+    word, time = arguments.encoder, arguments.time
+    encoder = agent_encoder("regular" if word is None else word, 5 if time is None else time)
     name = re.sub(r"[^\w.-]", "-", arguments.id)
     folder = typed_path(arguments.output or f"runs/{name}-{arguments.seed}")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display
     agent = train(
         arguments.id,
-        encoder,
+        None if word is None and time is None else encoder,
         steps=whole_number("--steps", arguments.steps),
         seed=whole_number("--seed", arguments.seed),
         folder=folder,
@@ -86,4 +88,4 @@ def run(arguments: argparse.Namespace) -> None:
         gif=not arguments.no_gif,
         **agent_options(arguments, arguments.id, [encoder]),
     )
-    print(f"{arguments.id} with {encoder}\n{agent}\n{'saved in':14}{folder}")
+    print(f"{arguments.id} with {agent.env_options['encoder']}\n{agent}\n{'saved in':14}{folder}")

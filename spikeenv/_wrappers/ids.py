@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.metadata import entry_points
 from typing import Any
 
 import ale_py
@@ -27,13 +28,24 @@ def make_env(name: str, render_mode: str | None, env_kwargs: Mapping[str, Any]) 
     if render_mode is not None:
         kwargs["render_mode"] = render_mode
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # hides ALE's start-up banner
-    spec = None if name in gymnasium.registry else _dropped_spec(name)
+    spec = None
+    if name not in gymnasium.registry:
+        _register_namespace(name)
+        spec = _dropped_spec(name)
     try:
         return gymnasium.make(spec or name, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise ValueError(f"There is no env with the id {name!r}.{_suggestion(name)}") from error
     except gymnasium.error.Error as error:
         raise ValueError(f"{name!r} could not be made: {error}{_suggestion(name)}") from error
+
+
+def _register_namespace(name: str) -> None:
+    """Gymnasium no longer loads the plugins by which packages such as MinAtar register ids."""
+    namespace = name.rpartition("/")[0]
+    if namespace and all(spec.namespace != namespace for spec in gymnasium.registry.values()):
+        for plugin in entry_points(group="gymnasium.envs", name=namespace):
+            plugin.load()()
 
 
 def _dropped_spec(name: str) -> EnvSpec | None:

@@ -1,5 +1,6 @@
 """A trained agent: an env that gives its input spikes, and a network that acts on them."""
 
+import math
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -104,6 +105,8 @@ class Agent:
             f"{costs['activation_sparsity']:.1%} of the activations are zero",
             "trained": f"{self.steps:,} env steps in {self.cpu_seconds:,.0f} s of CPU time",
         }
+        if math.isnan(costs["footprint"]):
+            del lines["footprint"], lines["sparsity"]
         return "\n".join(f"{name:14}{text}" for name, text in lines.items())
 
 

@@ -22,6 +22,12 @@ _LONGEST_SIDE = 42  # of a picture, whose every pixel has a synapse on every fir
 _LARGEST_TABLE = 256  # floats with more axes than one, and more values than this, may be a picture
 
 
+def is_plain_atari(env: Env) -> bool:
+    """Whether `env` is an Atari game with the game's own observations and actions."""
+    is_wrapped = observations_are_wrapped(env) or env.action_space != env.unwrapped.action_space
+    return atari_of(env) is not None and not is_wrapped
+
+
 def atari_input(env: Env) -> dict[str, Any]:
     """The options that show an Atari screen and its motion; none for any other env."""
     is_screen = atari_of(env) and len(env.observation_space.shape or ()) > 1

@@ -1,5 +1,6 @@
 """The spikes that the agent's env will give, made inside training from that env's input values."""
 
+import copy
 from dataclasses import replace
 from typing import Any, cast
 
@@ -20,8 +21,8 @@ class InputSpikes(Spikes):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(encoder, time_first=True)
 
-    def keys_of(self, info: Info) -> Array:
-        """What decides the spikes beside the values. Call it once for each observation."""
+    def keys_of(self, info: Info, moves_on: bool = True) -> Array:
+        """What decides the spikes beside the values. Each observation `moves_on` once."""
         keys: Array = info["spike_key"]
         return keys
 
@@ -44,9 +45,10 @@ class CarriedSpikes(InputSpikes):
         for place, array in enumerate(array for part in self._state for array in part):
             self.register_buffer(f"neurons_{place}", torch.from_numpy(array))  # the same memory
 
-    def keys_of(self, info: Info) -> Array:
+    def keys_of(self, info: Info, moves_on: bool = True) -> Array:
         frames, first, keys = (np.asarray(info[k]) for k in ("delta_obs", "first", "spike_key"))
-        return self._carry.advance(frames, first, keys, self._state)
+        state = self._state if moves_on else copy.deepcopy(self._state)
+        return self._carry.advance(frames, first, keys, state)
 
     def in_a_row(self, values: Tensor) -> Tensor:
         keys = np.arange(len(values))

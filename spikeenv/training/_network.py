@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -17,10 +17,11 @@ from spikeenv.preprocess._learned_fields import LearnedFields
 from spikeenv.training._contract import check, has_state, zeroed
 from spikeenv.training._heads import Head
 from spikeenv.training._input_spikes import InputSpikes
-from spikeenv.training._neurons import LONGEST_SIDE, Convolution, SpikingLayer
-from spikeenv.training._settings import Settings
+from spikeenv.training._neurons import Convolution, SpikingLayer
+from spikeenv.training._settings import SMALL_SIDE, Settings
 
 _FIELDS, _CRITIC_WIDTH = 10, 128
+_FIRST_SPREAD, _FIRST_BIAS = 0.5, 0.1  # of the currents in a convolutional network
 
 
 def input_shape(through_fields: Array) -> tuple[int, ...]:
@@ -61,10 +62,10 @@ class Inputs(nn.Module):
         values = self.forward(frames, with_fields=False).flatten(1)
         return values if self.usual is None else values - self.usual
 
-    def update(self, frames: Tensor) -> None:
-        """Add `frames` to the statistics of the z-score."""
+    def update(self, frames: Tensor, counted: Tensor) -> None:
+        """Add those of `frames`, `(S, B, ...)`, that are `counted` to the z-score's statistics."""
         if len(self._marked):
-            self.norm.update(frames.flatten(1)[:, self._marked])
+            self.norm.update(frames[counted].flatten(1)[:, self._marked])
 
     def as_stage(self) -> LearnedFields | None:
         """What this does now, as a stage of an env; None if it does nothing."""
@@ -102,29 +103,51 @@ class BuiltInNetwork(nn.Module):
                 f"network='conv' needs pictures (..., H, W) in [0, 1], at least 3 pixels a side, "
                 f"but the input has shape {shape}. Leave network out."
             )
-        while settings.network == "conv" and (not layers or max(shape[1:]) > LONGEST_SIDE):
+        while settings.network == "conv" and (not layers or max(shape[1:]) > SMALL_SIDE):
             filters = Convolution(shape, is_first=not layers)
             shape = filters.output_shape
-            layers.append(SpikingLayer(filters, math.prod(shape), settings.memory))
+            layers.append(SpikingLayer(filters, math.prod(shape), settings.memory, settings.reach))
         for pair in itertools.pairwise([math.prod(shape), *settings.hidden]):
-            layers.append(SpikingLayer(*pair, settings.memory))
+            layers.append(SpikingLayer(*pair, settings.memory, settings.reach))
         self.readout = Readout(settings.hidden[-1], outputs)
         with torch.no_grad():  # so that play begins at random
             self.readout.weight *= 0.1
             self.readout.bias.zero_()
 
     def forward(self, spikes: Tensor) -> Any:
-        return self.readout(self.layers(spikes.flatten(2)))
+        return self.readout(self.layers(spikes))
+
+    def scale_to(self, spikes: Tensor) -> None:
+        """Set each layer's gain, so that its neurons neither keep silent nor saturate on these."""
+        layer: Any
+        for layer in self.layers:
+            synapses, usual = layer.synapses, spikes.new_zeros(())
+            if isinstance(synapses, nn.Linear):
+                layer.usual_input = usual = spikes.mean((0, 1), True)
+            synapses.bias.zero_()
+            currents = synapses(spikes - usual)
+            # Most places of a sparse picture get no input at all.
+            if len(currents := currents[currents != 0]):
+                synapses.weight *= _FIRST_SPREAD / currents.square().mean().sqrt()
+            synapses.bias.fill_(_FIRST_BIAS)
+            spikes = layer(spikes) if layer.time_constants is None else layer(spikes)[0]
 
 
 class NetworkWithMemory(BuiltInNetwork):
     """The same, which also takes and returns a list of its layers' states."""
 
     def forward(self, spikes: Tensor, state: Sequence[Any] | None = None) -> Any:
-        spikes, state = spikes.flatten(2), list(state or [None] * len(self.layers))
+        state = list(state or [None] * len(self.layers))
         for place, layer in enumerate(self.layers):
             spikes, state[place] = layer(spikes, state[place])
         return self.readout(spikes), state
+
+
+def is_convolutional(network: nn.Module) -> TypeGuard[BuiltInNetwork]:
+    """Whether it is the built-in network for pictures."""
+    return isinstance(network, BuiltInNetwork) and isinstance(
+        network.layers[0].synapses, Convolution
+    )
 
 
 def network_for(
@@ -157,7 +180,7 @@ class Actor(nn.Module):
         """
         return self.decide(self.spikes(self.inputs(frames), keys), state, first)
 
-    def decide(self, spikes: Tensor, state: Any, first: Any) -> tuple[Tensor, Any]:
+    def decide(self, spikes: Tensor, state: Any = None, first: Any = ()) -> tuple[Tensor, Any]:
         """The same from spikes `(T, N, ...)`. Only the network is on the device."""
         spikes = spikes.to(next(self.network.parameters()))
         if not self.has_state:
@@ -169,15 +192,18 @@ class Actor(nn.Module):
         return torch.cat(outputs).cpu(), state
 
     @torch.no_grad()
-    def centre_on(self, frames: Tensor) -> None:
-        """Take the mean over `frames` off the values that get no z-score.
+    def prepare_for(self, frames: Tensor) -> None:
+        """Take the mean over `frames` off the values that get no z-score, or scale convolutions.
 
         A background, or a grid's empty cells, keeps hundreds of inputs firing. Adam would move all
         their weights together, and soon drive each neuron out of its surrogate's reach.
         """
         frames, direct = frames.clamp(0, 1), len(self.inputs.direct)  # one may be wild
-        values = self.inputs.normalised(frames).mean(0)
-        spikes = self.spikes.in_a_row(self.inputs(frames)).flatten(2).mean(1, True)
+        spikes = self.spikes.in_a_row(self.inputs(frames)).flatten(2)
+        if is_convolutional(self.network):
+            self.network.scale_to(spikes.to(self.network.readout.weight))
+            return
+        values, spikes = self.inputs.normalised(frames).mean(0), spikes.mean(1, True)
         values[:-direct] = spikes[..., :-direct] = 0
         self.inputs.usual = values
         if isinstance(self.network, BuiltInNetwork):

@@ -11,31 +11,36 @@ from torch import Tensor
 from spikeenv._core.aliases import Array
 from spikeenv._core.jit import kernel
 from spikeenv.nn._operations import counted_as
+from spikeenv.training._settings import SMALL_SIDE
 
 # PopSAN's neurons.
 CURRENT_DECAY, MEMBRANE_DECAY, THRESHOLD = 0.5, 0.75, 0.5
-_REACH = 0.5  # of the surrogate gradient
-LONGEST_SIDE = 12  # of a picture that convolutions need not shrink
+_FIRED, _NEAR = 1, 2  # what the backward pass must know of a neuron's time step
 
 
 class Convolution(torch.nn.Conv2d):
-    """3x3 filters on flat pictures of `shape`, `(T, B, C * H * W)`, with a stride of 2 if large.
+    """Filters on pictures of `shape`, `(T, B, ...)`, with a stride if those are large.
 
-    Its output, and so the input of all but the first, has the channels last: torch is faster so.
+    Its flat output, which the next one reads, has the channels last: torch is faster so.
     """
 
     def __init__(self, shape: Sequence[int], is_first: bool) -> None:
-        channels, sides, filters = math.prod(shape[:-2]), shape[-2:], 16 if is_first else 32
-        is_large = max(sides) > LONGEST_SIDE
-        super().__init__(channels, filters, 3, 1 + is_large, padding=int(is_large))
+        channels, sides = math.prod(shape[:-2]), shape[-2:]
+        filters = 16 if is_first else 32
+        if max(sides) > 4 * SMALL_SIDE:
+            width, stride, padding = 4, 4, [(1 + -side % 4) // 2 for side in sides]
+        else:
+            is_large = max(sides) > SMALL_SIDE
+            width, stride, padding = 3, 1 + is_large, [int(is_large)] * 2
+        super().__init__(channels, filters, width, stride, (padding[0], padding[1]))
         self.sides, self.is_first = sides, is_first
-        self.output_shape = (filters, *((n + 1) // 2 if is_large else n - 2 for n in sides))
+        spans = (side + 2 * pad - width for side, pad in zip(sides, padding, strict=True))
+        self.output_shape = (filters, *(span // stride + 1 for span in spans))
 
-    def forward(self, input: Tensor, has_bias: bool = True) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         flat = input.reshape(*input.shape[:2], self.in_channels, -1).mT if self.is_first else input
         pictures = flat.contiguous().view(-1, *self.sides, self.in_channels).movedim(3, 1)
-        currents = self._conv_forward(pictures, self.weight, self.bias if has_bias else None)
-        return currents.movedim(1, 3).reshape(*input.shape[:2], -1)
+        return super().forward(pictures).movedim(1, 3).reshape(*input.shape[:2], -1)
 
 
 class SpikingLayer(torch.nn.Module):
@@ -43,7 +48,7 @@ class SpikingLayer(torch.nn.Module):
 
         c = 0.5 c + synapses(input[t]);  v = 0.75 v (1 - spike) + c;  spike = v > 0.5
 
-    Backward, a spike has a slope of 1 within 0.5 of the threshold, and a reset passes no gradient.
+    Backward, a spike has a slope of 1 within `reach` of the threshold, and a reset has none.
 
     With `memory`, it also takes and returns the `state` `(B, 2, size)`: c and v. The currents then
     decay with time constants from 1/8 to 8 decisions, and a steady input gives each the same c.
@@ -55,42 +60,52 @@ class SpikingLayer(torch.nn.Module):
     usual_input: Tensor | None
     time_constants: Tensor | None
 
-    def __init__(self, inputs: int | Convolution, size: int, memory: bool = False) -> None:
+    def __init__(
+        self, inputs: int | Convolution, size: int, memory: bool = False, reach: float = 0.5
+    ) -> None:
         super().__init__()
+        self.reach = reach
         self.synapses = torch.nn.Linear(inputs, size) if isinstance(inputs, int) else inputs
+        self.probe = torch.nn.Identity()  # where a hook reads the neurons' input
         kinds = len(self.synapses.weight)  # a filter's neurons are all alike
         times = torch.logspace(-1, 1, kinds, 8).repeat(size // kinds)
         self.register_buffer("usual_input", None)
         self.register_buffer("time_constants", times if memory else None)
 
     def forward(self, spikes: Tensor, state: Tensor | None = None) -> Any:
-        inputs = self.synapses(spikes)
+        is_dense = isinstance(self.synapses, torch.nn.Linear)
+        inputs = self.synapses(spikes.flatten(2) if is_dense else spikes)
         if (usual := self.usual_input) is not None:
             with counted_as():  # a constant bias
-                if isinstance(self.synapses, Convolution):
-                    inputs = inputs - self.synapses.forward(usual, has_bias=False)
-                else:
-                    inputs = inputs - usual @ self.synapses.weight.T
+                inputs = inputs - usual @ self.synapses.weight.T
+        inputs = self.probe(inputs)
         if self.time_constants is None:
-            return lif(inputs, inputs.new_full(inputs.shape[2:], CURRENT_DECAY), None)[0]
+            return lif(inputs, inputs.new_full(inputs.shape[2:], CURRENT_DECAY), None, self.reach)[
+                0
+            ]
         decay = (-1 / len(inputs) / self.time_constants).exp()
-        return lif(inputs * ((1 - decay) / (1 - CURRENT_DECAY)), decay, state)
+        state = inputs.new_zeros(inputs.shape[1], 2, len(decay)) if state is None else state
+        return lif(inputs * ((1 - decay) / (1 - CURRENT_DECAY)), decay, state, self.reach)
 
 
-def lif(inputs: Tensor, decay: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The spikes and the last state, from `inputs` `(T, B, N)` and each current's `decay`."""
-    state = inputs.new_zeros(inputs.shape[1], 2, len(decay)) if state is None else state
+def lif(inputs: Tensor, decay: Tensor, state: Tensor | None, reach: float) -> tuple[Tensor, Tensor]:
+    """The spikes and the last state, from `inputs` `(T, B, N)` and each current's `decay`.
+
+    With no `state` they start from rest, and the last one is of no use.
+    """
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    in_kernels = inputs.is_cpu and inputs.dtype is torch.float32 and not is_traced
-    return (_InKernels.apply if in_kernels else _in_torch)(inputs, decay, state)
+    if inputs.is_cpu and inputs.dtype is torch.float32 and not is_traced:
+        given = inputs.new_empty(0, 2, len(decay)) if state is None else state
+        return _InKernels.apply(reach, inputs, decay, given)  # type: ignore[no-untyped-call, no-any-return]
+    return _in_torch(inputs, decay, inputs.new_zeros(1, 2, 1) if state is None else state, reach)
 
 
-def _in_torch(inputs: Tensor, decay: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+def _in_torch(inputs: Tensor, decay: Tensor, state: Tensor, reach: float) -> tuple[Tensor, Tensor]:
     (current, membrane), trains = state.unbind(1), []
     for step in inputs:
         current = step + decay * current
         membrane = MEMBRANE_DECAY * membrane + current
-        ramp = torch.nn.functional.hardtanh(membrane - THRESHOLD, -_REACH, _REACH)
+        ramp = torch.nn.functional.hardtanh(membrane - THRESHOLD, -reach, reach)
         trains.append((ramp > 0) + (ramp - ramp.detach()))
         membrane = membrane * (ramp <= 0)
     return torch.stack(trains), torch.stack([current, membrane], 1)
@@ -98,46 +113,53 @@ def _in_torch(inputs: Tensor, decay: Tensor, state: Tensor) -> tuple[Tensor, Ten
 
 class _InKernels(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, reach: float, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         inputs, ctx.decay, state = (each.detach().contiguous().numpy() for each in tensors)
-        ctx.excess, spikes, state = _forward(inputs, ctx.decay, state)
-        return torch.from_numpy(spikes), torch.from_numpy(state)
+        spikes, ctx.flags = torch.empty(inputs.shape), np.empty(inputs.shape, np.uint8)
+        state = _forward(inputs, ctx.decay, state, reach, spikes.numpy(), ctx.flags)
+        return spikes, torch.from_numpy(state)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, Tensor]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor, None, Tensor]:
         of_spikes, of_state = (each.contiguous().numpy() for each in gradients)
-        of_inputs, of_state = _backward(ctx.excess, ctx.decay, of_spikes, of_state)
-        return torch.from_numpy(of_inputs), None, torch.from_numpy(of_state)
+        of_inputs = torch.empty(of_spikes.shape)
+        of_state = _backward(ctx.flags, ctx.decay, of_spikes, of_state, of_inputs.numpy())
+        return None, of_inputs, None, torch.from_numpy(of_state)
 
 
 @kernel
-def _forward(inputs: Array, decay: Array, state: Array) -> tuple[Array, Array, Array]:
-    """The membranes less the threshold, and the spikes, each `(T, B, N)`; and the last state."""
-    excess, spikes, state = np.empty_like(inputs), np.empty_like(inputs), state.copy()
-    for b in range(len(state)):
-        current, kept = state[b, 0], state[b, 1]
+def _forward(
+    inputs: Array, decay: Array, state: Array, reach: float, spikes: Array, flags: Array
+) -> Array:
+    """Fills `spikes` and `flags`, each `(T, B, N)`. Gives the last state, which may be empty."""
+    state = state.copy()
+    for b in range(inputs.shape[1]):
+        own = state[b] if len(state) else np.zeros((2, len(decay)), np.float32)
+        current, kept = own[0], own[1]
         for t in range(len(inputs)):
-            step, above, fired = inputs[t, b], excess[t, b], spikes[t, b]
+            step, fired, flag = inputs[t, b], spikes[t, b], flags[t, b]
             for i in range(len(step)):
                 current[i] = step[i] + decay[i] * current[i]
                 membrane = np.float32(MEMBRANE_DECAY) * kept[i] + current[i]
                 fires = membrane > np.float32(THRESHOLD)
-                above[i], fired[i] = membrane - np.float32(THRESHOLD), np.float32(fires)
+                is_near = abs(membrane - np.float32(THRESHOLD)) < np.float32(reach)
+                fired[i], flag[i] = np.float32(fires), np.uint8(_FIRED * fires + _NEAR * is_near)
                 kept[i] = np.float32(0) if fires else membrane
-    return excess, spikes, state
+    return state
 
 
 @kernel
-def _backward(excess: Array, decay: Array, gradient: Array, state: Array) -> tuple[Array, Array]:
-    """The gradients of the inputs and the first state, from those of the spikes and the last."""
-    result, state = np.empty_like(excess), state.copy()
-    for b in range(len(state)):
-        current, kept = state[b, 0], state[b, 1]
-        for t in range(len(excess) - 1, -1, -1):
-            above, given, out = excess[t, b], gradient[t, b], result[t, b]
-            for i in range(len(above)):
-                near = np.float32(abs(above[i]) < np.float32(_REACH))
-                membrane = near * given[i] + np.float32(above[i] <= 0) * kept[i]
+def _backward(flags: Array, decay: Array, gradient: Array, state: Array, result: Array) -> Array:
+    """From the gradients of the spikes and the last state, those of the inputs and the first."""
+    state = state.copy()
+    for b in range(flags.shape[1]):
+        own = state[b] if len(state) else np.zeros((2, len(decay)), np.float32)
+        current, kept = own[0], own[1]
+        for t in range(len(flags) - 1, -1, -1):
+            flag, given, out = flags[t, b], gradient[t, b], result[t, b]
+            for i in range(len(flag)):
+                is_near, is_silent = flag[i] & _NEAR != 0, flag[i] & _FIRED == 0
+                membrane = np.float32(is_near) * given[i] + np.float32(is_silent) * kept[i]
                 out[i] = total = membrane + current[i]
                 current[i], kept[i] = decay[i] * total, np.float32(MEMBRANE_DECAY) * membrane
-    return result, state
+    return state

@@ -69,15 +69,13 @@ def _graph(actor: Actor, network: BuiltInNetwork, env: GymEnvironment) -> Any:
         decay = np.full(shape, CURRENT_DECAY)
         if times is not None:
             decay = unflattened(_array((-1 / steps / times).exp()), shape).astype(float)
-        gain = (1 - decay) / (1 - CURRENT_DECAY)  # as in SpikingLayer
-        weight = (weight.T * gain.reshape(len(weight), -1)[:, 0]).T
-        bias = _array(synapses.bias).reshape(1, -1, *(1,) * len(shape[1:]))
-        if layer.usual_input is not None:
-            bias = unflattened(_array(synapses(-layer.usual_input))[:, 0], shape)
-        biases = np.moveaxis(bias * gain, 0, -1)
-        if np.ptp(bias := biases.reshape(len(weight), -1), axis=1).any():
-            clock, bias = _clock(biases, dt), bias * 0
-        nodes[f"synapses_{place}"] = _synapses(weight, bias[:, 0], *geometry)
+        gain = (1 - decay.reshape(len(weight), -1)[:, :1]) / (1 - CURRENT_DECAY)  # as in the layer
+        weight = (weight.T * gain[:, 0]).T
+        usual = layer.usual_input
+        biases = _array(synapses.bias[None] if usual is None else synapses(-usual)[:, 0]).T * gain
+        if np.ptp(biases, axis=1).any():
+            clock, biases = _clock(biases, dt), biases * 0
+        nodes[f"synapses_{place}"] = _synapses(weight, biases[:, 0], *geometry)
         nodes[f"neurons_{place}"] = _neurons(decay, MEMBRANE_DECAY, dt)
     nodes["readout"] = _synapses(_array(network.readout.weight), _array(network.readout.bias))
     nodes["output"] = nir.Output(np.array([actor.head.size]))
@@ -92,13 +90,12 @@ def _array(tensor: torch.Tensor) -> Array:
     return tensor.numpy(force=True)
 
 
-def _synapses(
-    weight: Array, bias: Array, picture: Any = (1, 1), stride: Any = 1, padding: Any = 0
-) -> Any:
+def _synapses(weight: Array, bias: Array, *geometry: Any) -> Any:
     nir = optional("nir")
     weight, bias = (np.array(each, np.float32, order="C") for each in (weight, bias))
-    if weight.ndim == 2:
+    if not geometry:
         return nir.Affine(weight, bias)
+    picture, stride, padding = geometry
     return nir.Conv2d(picture, weight, stride, padding, 1, 1, bias)
 
 
@@ -110,31 +107,21 @@ def _neurons(current_decay: Array, membrane_decay: float, dt: float) -> Any:
 
 
 def _clock(biases: Array, dt: float) -> dict[str, Any]:
-    """A chain of nodes that gives `biases`, `(N, T)` or `(C, H, W, T)`, over and over.
+    """A chain of nodes that gives `biases`, `(N, T)`, over and over.
 
-    NIR's own biases are the same at each time step, and at each place in a picture. Here T neurons
-    fire in turn, and their weights are the biases. Each fills up in T steps. They get unequal head
-    starts in the first step, which a neuron marks by firing in all later ones.
+    NIR's own biases are the same at each time step. Here T neurons fire in turn, and their weights
+    are the biases. Each fills up in T steps. They get unequal head starts in the first step, which
+    a neuron marks by firing in all later ones.
     """
-    size, *sides, steps = biases.shape
-    point, fill = (1,) * len(sides), THRESHOLD / (steps - 0.5)
+    size, steps = biases.shape
+    fill = THRESHOLD / (steps - 0.5)
     head_starts = fill * np.arange(steps)[::-1]
-    weight, geometry = biases, list[Any]()
-    if sides:  # NIR cannot unflatten, so a square filter paints the picture from one pixel
-        stride = 1 + sum(sides) % 2  # padding alone gives sides that are both odd, or both even
-        width = stride * (max(sides) - 1) + 1
-        padding = tuple((stride * (side - 1) + width - 1) // 2 for side in sides)
-        rows, columns = (p - stride * np.arange(n) for p, n in zip(padding, sides, strict=True))
-        weight = np.zeros((size, steps, width, width))
-        weight[..., rows[:, None], columns] = np.moveaxis(biases, -1, 1)
-        geometry = [point, stride, padding]
-    unheard, drive = np.zeros((1, size, *point)), np.array([0.8 * THRESHOLD])
     return {
-        "clock_drive": _synapses(unheard, drive, tuple(sides), tuple(sides)),
-        "clock_started": _neurons(np.full((1, *point), CURRENT_DECAY), MEMBRANE_DECAY, dt),
-        "clock_phases": _synapses(-head_starts.reshape(-1, 1, *point), fill + head_starts),
-        "clock": _neurons(np.zeros((steps, *point)), 1 - 1 / (4 * steps**2), dt),
-        "clock_biases": _synapses(weight, np.zeros(size), *geometry),
+        "clock_drive": _synapses(np.zeros((1, size)), np.array([0.8 * THRESHOLD])),
+        "clock_started": _neurons(np.full(1, CURRENT_DECAY), MEMBRANE_DECAY, dt),
+        "clock_phases": _synapses(-head_starts[:, None], fill + head_starts),
+        "clock": _neurons(np.zeros(steps), 1 - 1 / (4 * steps**2), dt),
+        "clock_biases": _synapses(biases, np.zeros(size)),
     }
 
 

@@ -3,8 +3,8 @@
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,87 +12,23 @@ from torch import Tensor
 
 from spikeenv._core.aliases import Info
 from spikeenv._envs.batch.environment import BatchedEnvironment
-from spikeenv.nn import RunningNorm
 from spikeenv.training._contract import map_state, parts_of, zeroed
-from spikeenv.training._network import Actor, critic_for
+from spikeenv.training._network import Actor, critic_for, is_convolutional
+from spikeenv.training._rollout import RewardScale, Rollout, advantages_of
 from spikeenv.training._settings import Settings
 
-_CLIP, _MINIBATCH, _LONGEST_GRADIENT, _LARGEST_REWARD = 0.2, 256, 0.5, 10.0
+_CLIP, _LONGEST_GRADIENT = 0.2, 0.5
+_LONGEST_WITH_STATE = 32  # steps: a minibatch is then whole envs, and should hold several
 _SYNAPSES = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-_WILD = 100  # times the usual reward
-
-
-class Rollout(NamedTuple):
-    """S steps of B envs, `(S, B, ...)`. The first three go on to the next observation."""
-
-    frames: Tensor
-    first: Tensor
-    memories: Tensor  # the network's state before each decision, flat
-    keys: Tensor
-    choices: Tensor
-    outputs: Tensor
-    rewards: Tensor
-    terminated: Tensor
-    truncated: Tensor
-    state: Any  # the network's at the start, `(B, ...)`
-
-    @property
-    def was_reset(self) -> Tensor:
-        """The step after an ending only resets the env: its action did nothing."""
-        return self.first[1:]
-
-
-class RewardScale(torch.nn.Module):
-    """Divides rewards by the running spread of the discounted return.
-
-    A wild reward counts for that spread as 100 times the `usual` one, which at most doubles in a
-    rollout. So a single one does no harm, and a large one that keeps coming soon counts in full.
-    """
-
-    returns: Tensor
-    usual: Tensor
-
-    def __init__(self, num_envs: int, gamma: float) -> None:
-        super().__init__()
-        self._gamma, self.spread = gamma, RunningNorm(1)
-        self.register_buffer("returns", torch.zeros(num_envs))
-        self.register_buffer("usual", torch.zeros(()))
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Also reads checkpoints that have no `usual`."""
-        return super().load_state_dict({"usual": self.usual, **state_dict}, *args, **kwargs)
-
-    def forward(self, rewards: Tensor, was_reset: Tensor) -> Tensor:
-        """Take in `rewards`, `(S, B)`, and give them scaled."""
-        common = rewards.abs().quantile(0.99, interpolation="lower")
-        usual = float(self.usual.maximum(common)) or 1 / _WILD
-        self.usual = rewards.abs().max().clamp(usual, 2 * usual)
-        tamed = rewards.clamp(-_WILD * usual, _WILD * usual)
-        returns = []
-        for reward, goes_on in zip(tamed, ~was_reset, strict=True):
-            self.returns = self._gamma * goes_on * self.returns + reward
-            returns.append(self.returns)
-        self.spread.update(torch.stack(returns)[..., None])
-        scaled = rewards * (self.spread.var + 1e-8).rsqrt()
-        return scaled.clamp(-_LARGEST_REWARD, _LARGEST_REWARD)
-
-
-def advantages_of(
-    rewards: Tensor, values: Tensor, terminated: Tensor, truncated: Tensor, settings: Settings
-) -> Tensor:
-    """Generalised advantage estimates `(S, B)`, from `values`, `(S + 1, B)`."""
-    errors = rewards + settings.gamma * values[1:] * ~terminated - values[:-1]
-    carried = settings.gamma * settings.gae_lambda * ~(terminated | truncated)
-    for step in reversed(range(len(errors) - 1)):
-        errors[step] += carried[step] * errors[step + 1]
-    return errors
 
 
 class Learner:
-    """Plays rollouts with `actor`, and improves it on them."""
+    """Plays rollouts with `actor`, and improves it on them. See `Task` for `counts_lives`."""
 
-    def __init__(self, actor: Actor, settings: Settings) -> None:
+    def __init__(self, actor: Actor, settings: Settings, counts_lives: bool) -> None:
         self._actor, self._settings, self.has_state = actor, settings, actor.has_state
+        self._counts_lives = counts_lives
+        self._shared: Any = actor.network.layers[-1] if is_convolutional(actor.network) else None
         self._state = None
         if self.has_state:
             silence = torch.zeros(
@@ -100,10 +36,15 @@ class Learner:
             )
             _, state = actor.decide(silence, None, torch.ones(1, settings.num_envs).bool())
             self._state = map_state(torch.zeros_like, state)
-        self._critic = critic_for(math.prod(actor.inputs.frame_shape) + self._memory().shape[1])
+        seen = settings.hidden[-1] if self._shared else math.prod(actor.inputs.frame_shape)
+        self._critic = critic_for(seen + self._memory().shape[1])
         self._scale = RewardScale(settings.num_envs, settings.gamma)
         self._weights = [list(network.parameters()) for network in (actor, self._critic)]
-        groups = [{"params": weights} for weights in self._weights]
+        groups: list[dict[str, Any]] = [{"params": weights} for weights in self._weights]
+        if self._shared and settings.filter_pace != 1:
+            filters = next(actor.network.parameters())
+            groups[0]["params"] = [each for each in self._weights[0] if each is not filters]
+            groups.append({"params": [filters], "pace": settings.filter_pace})
         self._optimizer = torch.optim.Adam(groups, eps=1e-5, fused=True)
         layers = [m for m in actor.network.modules() if isinstance(m, _SYNAPSES)]
         if settings.spike_penalty and not layers:
@@ -134,7 +75,34 @@ class Learner:
         count = self._settings.num_envs
         if not (parts := self.has_state and parts_of(self._state)):
             return torch.empty(count, 0)
+        parts = parts[-1:] if self._shared else parts
         return torch.cat([part.reshape(count, -1).float().cpu() for part in parts], 1).tanh()
+
+    def _kept(self, frames: Tensor, keys: Any) -> Tensor:
+        """What a rollout keeps of `frames`: for convolutions, their spikes `(B, T, H, W, C)`.
+
+        Pictures are large, and in that order and as bytes they are soonest ready in each epoch.
+        """
+        if not self._shared:
+            return frames
+        spikes: Tensor = self._actor.spikes(frames, keys)
+        spikes = spikes if self._actor.spikes.encoder.analog else spikes.byte()
+        pictures = spikes.view(*spikes.shape[:2], -1, *spikes.shape[-2:])
+        return pictures.permute(1, 0, 3, 4, 2).contiguous()
+
+    def _decide(self, kept: Tensor, keys: Any, *past: Any) -> tuple[Tensor, Tensor, Any]:
+        """The actor's outputs, the features that the critic shares with it, and its last state.
+
+        A critic that read pictures by itself would double the work. So it reads the currents of the
+        convolutional network's last layer, and its errors teach that network what to look for.
+        """
+        if not self._shared:
+            outputs, state = self._actor(kept, keys, *past)
+            return outputs, torch.empty(len(outputs), 0), state
+        currents: list[Tensor] = []
+        with self._shared.probe.register_forward_pre_hook(lambda _, x: currents.extend(x)):
+            outputs, state = self._actor.decide(kept.permute(1, 0, 4, 2, 3), *past)
+        return outputs, torch.cat(currents, 1).mean(0).cpu(), state
 
     @torch.no_grad()
     def collect(
@@ -145,20 +113,26 @@ class Learner:
         on_step: Callable[[Info, Tensor], None],
     ) -> tuple[Rollout, Info]:
         """Play on from the observation in `info`. Also returns the info to go on from."""
-
-        def observed() -> tuple[Tensor, Tensor, Tensor]:
-            self._state = zeroed(self._state, first := torch.as_tensor(info["first"]))
-            return torch.from_numpy(info["delta_obs"]), first, self._memory()
-
-        actor, seen, played = self._actor, [observed()], []
+        steps = min(steps, self._settings.rollout_steps)
+        steps = min(steps, _LONGEST_WITH_STATE) if self.has_state else steps
+        actor, seen, played = self._actor, [], list[Any]()
+        self._state = zeroed(self._state, torch.as_tensor(info["first"]))
         start = map_state(torch.clone, self._state)
-        for _ in range(steps):
-            (frames, first, _), keys = seen[-1], actor.spikes.keys_of(info)
-            outputs, self._state = actor(frames, keys, self._state, first[None])
-            choices = actor.head.sample(outputs)
+        while True:
+            frames, first = torch.from_numpy(info["delta_obs"]), torch.as_tensor(info["first"])
+            self._state, goes_on = zeroed(self._state, first), len(played) < steps
+            lives = info["lives"] if self._counts_lives else np.zeros(len(first))
+            memory, features = self._memory(), torch.empty(len(first), 0)
+            if goes_on or self._shared:  # the last observation is needed only for its value
+                keys = actor.spikes.keys_of(info, goes_on)
+                frames = self._kept(frames, keys)
+                outputs, features, state = self._decide(frames, keys, self._state, first[None])
+            seen.append((frames, first, lives, memory, features))
+            if not goes_on:
+                break
+            self._state, choices = state, actor.head.sample(outputs)
             _, rewards, terminated, truncated, info = envs.step(actor.head.actions(choices))
             on_step(info, rewards)
-            seen.append(observed())
             played.append((keys, choices, outputs, rewards, terminated, truncated))
         columns = [*zip(*seen, strict=True), *zip(*played, strict=True)]
         return Rollout._make([*(torch.from_numpy(np.stack(each)) for each in columns), start]), info
@@ -166,19 +140,20 @@ class Learner:
     def learn(self, rollout: Rollout, share_done: float) -> dict[str, float]:
         """Improve the actor and the critic. Returns figures for a log."""
         settings = self._settings
+        rate = settings.learning_rate * min(1.0, 2 * (1 - share_done))
         for group in self._optimizer.param_groups:
-            group["lr"] = settings.learning_rate * min(1.0, 2 * (1 - share_done))
+            group["lr"] = rate * group.get("pace", 1)
         samples = self._samples(rollout)
         if len(samples[0]) < 2:
             return {}
         with self._training() as spikes:
             for _ in range(settings.epochs):
                 figures = [
-                    self._step(outputs, spikes, *(column[batch] for column in samples))
-                    for outputs, batch in self._minibatches(rollout)
+                    self._step(outputs, features, spikes, *(column[batch] for column in samples))
+                    for outputs, features, batch in self._minibatches(rollout)
                 ]
         # Only now, so that each step above saw the very spikes that the actor played on.
-        self._actor.inputs.update(rollout.frames[:-1][~rollout.was_reset])
+        self._actor.inputs.update(rollout.frames[:-1], ~rollout.was_reset)
         means = torch.stack(figures).mean(0).tolist()
         return dict(zip(("value_loss", "entropy", "kl"), means, strict=True))
 
@@ -192,32 +167,37 @@ class Learner:
                 undo.enter_context(layer.register_forward_pre_hook(lambda _, x: spikes.extend(x)))
             yield spikes
 
-    def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Tensor, Tensor]]:
-        """The actor's present outputs on each of an epoch, and their places among `_samples`."""
-        actor, counted = self._actor, ~rollout.was_reset
+    def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """An epoch's present outputs and features, each with their places among `_samples`."""
+        counted = ~rollout.was_reset
         steps, envs = counted.nonzero().T
         order = torch.randperm(counted.shape[1] if self.has_state else len(steps))
-        for batch in order.tensor_split(max(1, round(len(steps) / _MINIBATCH))):
+        for batch in order.tensor_split(max(1, round(len(steps) / self._settings.minibatch))):
             if self.has_state:  # whole envs, so that gradients pass back through their decisions
                 own = batch.sort().values
                 frames, keys = rollout.frames[:-1, own], rollout.keys[:, own]
                 state = map_state(operator.itemgetter(own), rollout.state)
-                outputs, _ = actor(
+                outputs, features, _ = self._decide(
                     frames.flatten(0, 1), keys.flatten(0, 1), state, rollout.first[:-1, own]
                 )
-                yield outputs[counted[:, own].flatten()], torch.isin(envs, own)
+                kept = counted[:, own].flatten()
+                yield outputs[kept], features[kept], torch.isin(envs, own)
             else:
-                places = steps[batch], envs[batch]
-                yield actor(rollout.frames[places], rollout.keys[places])[0], batch
+                places = steps[batch] * counted.shape[1] + envs[batch]
+                frames = rollout.frames.flatten(0, 1).index_select(0, places)  # faster than [ ]
+                yield *self._decide(frames, rollout.keys.flatten(0, 1)[places])[:2], batch
 
     @torch.no_grad()
     def _samples(self, rollout: Rollout) -> list[Tensor]:
         """The last arguments of `_step`, for each step whose action counted."""
-        frames = self._actor.inputs.normalised(rollout.frames.flatten(0, 1))
-        known = torch.cat([frames.view(*rollout.first.shape, -1), rollout.memories], 2)
-        values = self._critic(known.flatten(0, 1)).view(rollout.first.shape)
+        known = rollout.memories
+        if not self._shared:
+            frames = self._actor.inputs.normalised(rollout.frames.flatten(0, 1))
+            known = torch.cat([frames.view(*rollout.first.shape, -1), known], 2)
+        values = self._critic(torch.cat([known, rollout.features], 2).flatten(0, 1))
+        values = values.view(rollout.first.shape)
         rewards = self._scale(rollout.rewards.float(), rollout.was_reset)
-        endings = rollout.terminated, rollout.truncated
+        endings = rollout.terminated | (rollout.lives.diff(dim=0) < 0), rollout.truncated
         advantages = advantages_of(rewards, values, *endings, self._settings)
         counted = ~rollout.was_reset
         choices = rollout.choices[counted]
@@ -230,6 +210,7 @@ class Learner:
     def _step(
         self,
         outputs: Tensor,
+        features: Tensor,
         spikes: list[Tensor],
         known: Tensor,
         choices: Tensor,
@@ -241,7 +222,7 @@ class Learner:
         log_ratio = log_probs - old_log_probs
         ratio = log_ratio.exp()
         gain = torch.min(ratio * advantages, ratio.clamp(1 - _CLIP, 1 + _CLIP) * advantages).mean()
-        value_loss = (self._critic(known) - returns).square().mean()
+        value_loss = (self._critic(torch.cat([known, features], 1)) - returns).square().mean()
         loss = value_loss - gain - self._settings.entropy_bonus * entropy
         if spikes:
             flat = torch.cat([each.flatten() for each in spikes])

@@ -1,6 +1,7 @@
-"""The reference agent's settings. They follow from the action space, and `train`'s arguments."""
+"""The reference agent's settings. They follow from the task, and `train`'s arguments."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import nn
 
 from spikeenv._core.arguments import flag, is_list, one_of, real_number, whole_number
 
-ROLLOUT_STEPS = 64
+SMALL_SIDE = 12  # of a picture that convolutions need not shrink
 CHOICES = ("network", "hidden", "memory", "learning_rate", "spike_penalty")
 TRAINING_SEEDS = 1_000_000  # and up; evaluation counts from 0
 
@@ -22,8 +23,12 @@ class Settings:
     field_sigma: float
     hidden: tuple[int, ...]
     num_envs: int
+    rollout_steps: int = 64
     epochs: int
+    minibatch: int = 256
     learning_rate: float
+    filter_pace: float = 1.0  # the first convolution's learning rate, over the others'
+    reach: float = 0.5  # of the surrogate gradient
     gamma: float
     gae_lambda: float
     entropy_bonus: float
@@ -42,6 +47,7 @@ _CONTINUOUS = Settings(
     entropy_bonus=0.0,
 )
 # With many joints to credit, each sample is used more often, in smaller steps and a shorter view.
+# A body that can fall must see that coming, and keeps the longer view.
 _MANY_JOINTS = replace(_CONTINUOUS, epochs=8, learning_rate=3e-4, gamma=0.98, gae_lambda=0.92)
 _FEW_JOINTS = 3
 _DISCRETE = Settings(
@@ -56,11 +62,40 @@ _DISCRETE = Settings(
 )
 
 
-def settings_for(action_space: Space[Any]) -> Settings:
-    """Those for discrete actions, for a Box of a few values, or for a larger one."""
+# The critic teaches the convolutions, and a low lambda keeps the noise out of its targets.
+_LARGE_PICTURES = replace(
+    _DISCRETE,
+    num_envs=32,
+    rollout_steps=32,
+    epochs=2,
+    learning_rate=7e-4,
+    gamma=0.99,
+    gae_lambda=0.85,
+)
+_SMALL_PICTURES = replace(
+    _LARGE_PICTURES,
+    num_envs=64,
+    epochs=3,
+    minibatch=512,
+    learning_rate=2e-3,
+    filter_pace=5,
+    reach=1.0,
+    gae_lambda=0.8,
+    entropy_bonus=0.03,  # or play settles on the first rewards that it finds
+)
+
+
+def settings_for(
+    action_space: Space[Any], picture: tuple[int, ...] = (), can_fail: Callable[[], bool] = bool
+) -> Settings:
+    """Those for a `picture` of this shape, for discrete actions, or for a Box."""
+    if picture:
+        return _LARGE_PICTURES if max(picture[-2:]) > SMALL_SIDE else _SMALL_PICTURES
     if not isinstance(action_space, spaces.Box):
         return _DISCRETE
-    return _CONTINUOUS if math.prod(action_space.shape) <= _FEW_JOINTS else _MANY_JOINTS
+    return (
+        _CONTINUOUS if math.prod(action_space.shape) <= _FEW_JOINTS or can_fail() else _MANY_JOINTS
+    )
 
 
 def chosen(
@@ -74,15 +109,13 @@ def chosen(
     changes: dict[str, Any] = {}
     if isinstance(network, nn.Module):
         raise TypeError("network must be a class or function of (shape, outputs), not a module.")
-    if callable(network):
-        if hidden is not None or memory:
-            raise ValueError(
-                "hidden and memory are for the built-in network. Yours has the sizes that you give "
-                "it, and a memory if it has forward(spikes, state)."
-            )
-        changes["network"] = network
-    elif network is not None and one_of("network", network, ("dense", "conv")) == "conv":
-        changes["network"] = "conv"
+    if callable(network) and (hidden is not None or memory):
+        raise ValueError(
+            "hidden and memory are for the built-in network. Yours has the sizes that you give "
+            "it, and a memory if it has forward(spikes, state)."
+        )
+    if not (network is None or callable(network)):
+        one_of("network", network, ("dense", "conv"))
     if hidden is not None:
         sizes = hidden if is_list(hidden) and len(hidden) else [hidden]
         changes["hidden"] = tuple(whole_number("hidden", size, 1) for size in sizes)

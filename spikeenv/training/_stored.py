@@ -53,6 +53,11 @@ class StoredRun:
         given = self.notes.get("given") or _given_for(self.env_config)
         self.arguments = self.env_config | given | self.notes["arguments"]
 
+    @property
+    def rules(self) -> EpisodeRules | None:
+        """Its env's, if they are known."""
+        return self.rebuilt("episode") if "episode" in self.arguments else None
+
     def rebuilt(self, name: str) -> Any:
         """The argument of this name, if it is made of spikeenv's own stages and encoders."""
 

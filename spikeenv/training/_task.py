@@ -16,6 +16,7 @@ from spikeenv._core.aliases import Array, Env, Info
 from spikeenv._core.arguments import did_you_mean, flag
 from spikeenv._core.config_lists import from_omegaconf
 from spikeenv._core.seeding import seeded_globals
+from spikeenv._core.spaces import is_binary
 from spikeenv._core.warning import warn
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv._envs.policies import Policy
@@ -23,6 +24,7 @@ from spikeenv._envs.rollout import frames_of, play
 from spikeenv._envs.shared import FRAME_OPTIONS
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._frames.options import FrameOptions
+from spikeenv._frames.rules import EpisodeRules
 from spikeenv._spikes.codec import SpikeCodec
 from spikeenv._spikes.windows import refuse_short_window
 from spikeenv._wrappers.base import wrappers_of
@@ -31,15 +33,23 @@ from spikeenv._wrappers.scoring import with_true_rewards
 from spikeenv._wrappers.stack import tuned_for
 from spikeenv.encoders import RegularEncoder
 from spikeenv.nn._spikes import slope_of
-from spikeenv.training._frames import atari_input, default_preprocess, through_fields, tuned_input
+from spikeenv.training._frames import (
+    atari_input,
+    default_preprocess,
+    is_plain_atari,
+    through_fields,
+    tuned_input,
+)
 from spikeenv.training._input_spikes import CarriedSpikes, InputSpikes
 from spikeenv.training._network import Actor, Inputs, input_shape
-from spikeenv.training._settings import TRAINING_SEEDS, Settings
+from spikeenv.training._settings import TRAINING_SEEDS, Settings, settings_for
 from spikeenv.training._stored import StoredRun, require_same
 
 ENV_OPTIONS = tuple(k for k in FRAME_OPTIONS if k not in ("keep_raw", "on_frame", "render_mode"))
 BATCH_OPTIONS = ("parallel", "timeout", "start_method")
 _MOST_INPUTS = 60_000  # each has a synapse on every neuron of the first layer
+_SHORTEST_SIDE = 7  # of a picture that gets convolutions with no option
+_ATARI_RULES = EpisodeRules(noop_max=7, fire=True)
 _LARGEST_REWARD = 1e15  # the square of a sum of them must fit into float32
 
 
@@ -49,6 +59,9 @@ class Task:
     Attributes:
         env_options: Those that make its frames, with `preprocess` filled in.
         encoder: The agent's env's. `inputs_for` may make an Encoder of it.
+        network: "dense", "conv" or the user's own.
+        settings: The trainer's, before the user's choices.
+        counts_lives: Whether a lost life ends the return, as it does on Atari with no `episode`.
         may_hold_code: Whether functions of the user's may make them, which no file can describe.
     """
 
@@ -56,13 +69,14 @@ class Task:
         self,
         source: Any,
         encoder: Any,
+        network: Any,
         options: Mapping[str, Any],
         stored: StoredRun | None,
         progress: bool,
     ) -> None:
         _check_arguments(source, options)
         self.source, self._is_stored = source, stored is not None
-        self.encoder = RegularEncoder(time=5) if encoder is None else from_omegaconf(encoder)
+        self.encoder = from_omegaconf(encoder)
         self.carry = flag("carry", options.get("carry", False))
         if stored:
             require_same({"carry": stored.arguments.get("carry", False)}, {"carry": self.carry})
@@ -82,6 +96,9 @@ class Task:
             modes = bare.metadata.get("render_modes", ()) if is_id else [bare.render_mode]
             self.renders = "rgb_array" in modes
             self.env_options = given | _input_options(bare, given, stored, self._is_fixed, progress)
+            self.counts_lives = "episode" not in given and is_plain_atari(bare)
+            if self.counts_lives:
+                self.env_options["episode"] = stored.rules if stored else _ATARI_RULES
         with self.single(**self.env_options) as env:
             self.action_space, marks = env.action_space, through_fields(env)
             is_unscaled = "preprocess" not in given and not frames_of(env).given_temporal
@@ -92,6 +109,17 @@ class Task:
             unscaled = bare.observation_space if is_unscaled else None
             self._through_fields = through_fields(env, unscaled) & (not self._is_fixed)
             self._frame_space = env.frame_space
+        shape = input_shape(self._through_fields)
+        is_picture = len(shape) > 1 and min(shape[-2:]) >= _SHORTEST_SIDE
+        if network is None:
+            was_dense = stored and "network" not in stored.arguments
+            network = "conv" if is_picture and not was_dense else "dense"
+        picture = shape if network == "conv" or (is_picture and callable(network)) else ()
+        self.network = network
+        self.settings = settings_for(self.action_space, picture, self._can_fail)
+        if self.encoder is None:  # further time steps would only repeat a binary frame
+            is_one_enough = network == "conv" and is_binary(self._frame_space)
+            self.encoder = RegularEncoder(time=1 if is_one_enough else 5)
 
     def single(self, **options: Any) -> GymEnvironment:
         """One new env with these options."""
@@ -113,6 +141,12 @@ class Task:
         self.check(np.stack([info["delta_obs"] for info in infos]), np.zeros(0))
         return infos
 
+    def _can_fail(self) -> bool:
+        """Whether random play terminates an episode, as opposed to running out of time."""
+        with BatchedEnvironment(self.source, 4, **self.env_options) as envs, seeded_globals(0):
+            envs.reset(seed=TRAINING_SEEDS)
+            return any(envs.step(envs.action_space.sample())[2].any() for _ in range(500))
+
     def sample_of_play(self) -> list[float] | None:
         """Numbers that tell one function's env or frames from another's, as names cannot.
 
@@ -130,8 +164,8 @@ class Task:
 
     def check(self, frames: Array, rewards: Array) -> None:
         """Refuse a value that cannot be learned from. A z-score clips an infinite one."""
-        bad = np.isnan(frames) | (np.isinf(frames) & ~self._through_fields)
-        if bad.any():
+        bad = ~np.isfinite(frames)
+        if bad.any() and (bad := np.isnan(frames) | (bad & ~self._through_fields)).any():
             what = f"{frames[bad][0]} as value {bad.argmax() % bad[0].size} of an observation"
         elif (bad := ~(np.abs(rewards) < _LARGEST_REWARD)).any():
             what = f"a reward of {rewards[bad][0]:g}"

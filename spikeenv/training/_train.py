@@ -25,7 +25,7 @@ from spikeenv.training._heads import head_for
 from spikeenv.training._network import Actor, Player, network_for
 from spikeenv.training._ppo import Learner
 from spikeenv.training._run import Run
-from spikeenv.training._settings import CHOICES, ROLLOUT_STEPS, TRAINING_SEEDS, chosen, settings_for
+from spikeenv.training._settings import CHOICES, TRAINING_SEEDS, chosen
 from spikeenv.training._stored import StoredRun, require_same
 from spikeenv.training._task import ENV_OPTIONS, Task
 
@@ -55,20 +55,21 @@ def train(
 
     Args:
         env: An id, or a function that makes an env. Its actions must be discrete or a Box.
-        encoder: What makes the network's input spikes; by default `RegularEncoder(time=5)`.
-        steps: Env steps to train for, summed over the 16 or 32 envs and rounded up to a multiple.
+        encoder: What makes the network's input spikes; by default `RegularEncoder(time=5)`, or
+            `time=1` for a binary picture in the convolutional network.
+        steps: Env steps to train for, summed over the 16 to 64 envs and rounded up to a multiple.
         seed: Decides the whole run. Torch's global generator is left as it was.
         folder: Gets `checkpoint.pt`, `summary.json`, `curve.png` and `play.gif`. None for no files.
         resume: Go on from the folder's checkpoint. A finished run is only loaded. It keeps its
-            `preprocess` and `temporal`, if you leave those out.
-        network: The built-in "dense", which is the default, or "conv" for pictures. Or a class or
+            `preprocess`, `temporal`, `episode` and built-in `network`, if you leave those out.
+        network: The built-in "conv", which pictures get by default, or "dense". Or a class or
             function `network(shape, outputs)` that makes your own module. Its `forward(spikes)`
             maps `(T, B, *shape)` to logits or means `(B, outputs)`. Or its `forward(spikes, state)`
             returns `(outputs, state)`, where `state` is None at first, then any nest of tensors
             with B first, zeroed at each reset.
         hidden: The sizes of the built-in network's dense layers.
         memory: Whether its neurons keep their currents and membranes between decisions.
-        learning_rate: Adam's first rate. By default it follows from the action space.
+        learning_rate: Adam's first rate. By default it follows from the spaces.
         spike_penalty: The weight in the loss of the mean rate of the spikes that reach the
             network's layers, such as `Linear` or `Conv2d`.
         device: Where the network is. The envs and the rest of the trainer stay on the CPU.
@@ -80,7 +81,8 @@ def train(
         progress: Whether to show progress bars.
         gif: Whether to draw `play.gif`, if the env renders.
         **options: The env options that make frames, such as `preprocess`, `temporal`, `carry`
-            and `env_kwargs`, and a batch's `parallel`, `timeout` and `start_method`.
+            and `env_kwargs`, and a batch's `parallel`, `timeout` and `start_method`. Atari gets
+            the usual episode rules, unless you give `episode`.
     """
     steps, seed = whole_number("steps", steps), whole_number("seed", seed)
     games, resume = whole_number("games", games, 1), flag("resume", resume)
@@ -94,8 +96,9 @@ def train(
         _report.check_free(path)
     began = time.process_time()
     with one_torch_thread(), seeded_globals(seed), torch.enable_grad():
-        task = Task(env, encoder, options, stored, bars)
-        settings = replace(settings_for(task.action_space), **changes)
+        task = Task(env, encoder, network, options, stored, bars)
+        changes |= {} if task.network == "dense" else {"network": task.network}
+        settings = replace(task.settings, **changes)
         head = head_for(task.action_space)
         inputs, spikes = task.inputs_for(fields, settings)
         arguments = {"seed": seed, "encoder": task.encoder, "learned_fields": inputs.learnable}
@@ -106,13 +109,13 @@ def train(
         actor = Actor(inputs, spikes, made, head)
         if len(inputs.direct):  # a stored run needs only the buffers that this makes
             seen = [info["delta_obs"] for info in task.play(1 if stored else 1000)[::4]]
-            actor.centre_on(torch.from_numpy(np.stack(seen)))
+            actor.prepare_for(torch.from_numpy(np.stack(seen)))
         if stored and not steps:
             actor.load_state_dict(stored.checkpoint["parts"]["network"])
             run, steps, curve = None, stored.checkpoint["steps"], stored.checkpoint["games"]
         else:
             task.single(**task.options_for(actor)).close()  # what it refuses, it refuses now
-            learner = Learner(actor, settings)
+            learner = Learner(actor, settings, task.counts_lives)
             with task.batch(settings.num_envs, **task.env_options) as envs:
                 total = max(1, math.ceil(steps / envs.num_envs) * envs.num_envs)
                 parts = {"notes": notes, **learner.parts}
@@ -177,8 +180,7 @@ def _learn(
         run.count(info)
 
     task.check(info["delta_obs"], np.zeros(0))
-    # With a state, a minibatch is whole envs run step by step: shorter rollouts fit more in one.
-    next_save, longest = -math.inf, ROLLOUT_STEPS // (2 if learner.has_state else 1)
+    next_save = -math.inf
     while True:
         if saves and (run.steps >= steps or time.monotonic() >= next_save):
             began = time.monotonic()
@@ -187,7 +189,7 @@ def _learn(
         if run.steps >= steps:
             return
         share_done, left = run.steps / steps, math.ceil((steps - run.steps) / envs.num_envs)
-        rollout, info = learner.collect(envs, info, min(longest, left), on_step)
+        rollout, info = learner.collect(envs, info, left, on_step)
         run.log(**learner.learn(rollout, share_done))
 
 

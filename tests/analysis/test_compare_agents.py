@@ -286,9 +286,21 @@ def test_nor_are_the_reference_agents_on_a_still_atari_frame(tmp_path, trainings
     usual = {"envs": "ALE/Pong-v5", "seeds": 1, "train": None}
     quick(tmp_path, REGULAR, **usual)
     next(tmp_path.rglob("setup.json")).unlink()
-    assert quick(tmp_path, REGULAR, preprocess="auto", **usual).runs[0]["folder"] == str(*trainings)
+    (run,) = quick(tmp_path, REGULAR, preprocess="auto", assume_unchanged=True, **usual).runs
+    assert run["folder"] == str(*trainings)
     quick(tmp_path, REGULAR, **usual)
     assert len(set(trainings)) == 2
+
+
+@pytest.mark.parametrize(("env", "runs"), [("Hopper-v5", 1), ("MinAtar/Breakout-v1", 2)])
+def test_nor_those_that_had_other_settings(env, runs, tmp_path, trainings, monkeypatch):
+    monkeypatch.setattr(Evaluation, "of", lambda *arguments: STORED["figures"])
+    usual = {"envs": env, "seeds": 1, "train": None}
+    quick(tmp_path, REGULAR, **usual)
+    next(tmp_path.rglob("setup.json")).unlink()
+    for trusted in True, False:
+        quick(tmp_path, REGULAR, assume_unchanged=trusted, **usual)
+    assert len(trainings) == runs
 
 
 def test_workers_know_every_id_and_can_start_workers_of_their_own(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from spikeenv.temporal import FrameStack
 from spikeenv.training import _frames, _ppo, _train, load, train
 from spikeenv.training._settings import TRAINING_SEEDS
 from tests.carry.test_everywhere import BY_PART, robot
-from tests.training.test_train import QUICK, STORED, Match, play_one_game
+from tests.training.test_train import QUICK, STORED, Match, play_one_game, set_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*hardly fires")
 CASES = {
@@ -47,7 +47,7 @@ def test_the_network_trains_on_the_spikes_of_the_agents_env(env, options, tmp_pa
         if type(module).__name__ == "BuiltInNetwork":
             (learned if torch.is_grad_enabled() else played).append(given[0].transpose(0, 1))
 
-    monkeypatch.setattr(_train, "ROLLOUT_STEPS", 12)
+    set_defaults(monkeypatch, rollout_steps=12)
     monkeypatch.setattr(_ppo.Learner, "learn", spied)
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
         agent = train(env, steps=16 * 24, folder=tmp_path, **options, **QUICK)

@@ -54,7 +54,7 @@ CASES = {
     "memory": ((12,), PICK, {"memory": True}),
     "one step": ((12,), STEER, {"memory": True, "encoder": RegularEncoder(1), "carry": True}),
     "conv": ((2, 5, 7), PICK, {"network": "conv"}),
-    "conv memory": ((26, 7), STEER, {"network": "conv", "memory": True}),
+    "conv memory": ((50, 7), STEER, {"network": "conv", "memory": True}),
 }
 
 
@@ -145,7 +145,7 @@ def test_other_frameworks_play_the_file_as_the_agent_plays(case, importer, tmp_p
     graph = nir.read(tmp_path / "a.nir")
     meta, encoder = graph.metadata, agent.env_options["encoder"]
     assert (meta["dt"], meta["T"]) == (encoder.dt / 1000, encoder.steps)
-    assert ("clock" in graph.nodes) == (case not in ("trained", "one step"))
+    assert ("clock" in graph.nodes) == (case in ("clock", "memory"))
     if importer is in_spikingjelly and meta["reset"] == "episode":
         with pytest.raises(ValueError, match="tau_syn must be uniform"):
             importer(graph, meta["dt"])

@@ -1,8 +1,10 @@
 """The user's own network, and the built-in one's settings."""
 
+import functools
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -13,10 +15,12 @@ from torch import nn
 
 import spikeenv
 from spikeenv._cli import main
-from spikeenv.encoders import RepeatEncoder
-from spikeenv.training import _train, evaluate, load, train
+from spikeenv.encoders import BernoulliEncoder, RegularEncoder, RepeatEncoder
+from spikeenv.training import _ppo, _train, evaluate, load, train
+from spikeenv.training._network import BuiltInNetwork
+from spikeenv.training._settings import TRAINING_SEEDS
 from tests import peers
-from tests.training.test_train import QUICK, Match, files_in, same_weights
+from tests.training.test_train import QUICK, Match, files_in, same_weights, set_defaults
 
 PAGE = (Path(__file__).parents[2] / "docs/networks.md").read_text()
 EXAMPLES = {
@@ -137,6 +141,87 @@ def test_the_convolutional_network_learns_from_pictures(memory, tmp_path):
     assert agent.costs["dense"] == 5 * (16 * 7 * 20 + 16 * 3 * 7 * 16 + 16 * 2)
 
 
+class Noise(gymnasium.Env):
+    """Random pictures, and a point for action 1."""
+
+    replayable, action_space = True, spaces.Discrete(2)
+
+    def __init__(self, shape, dtype=np.float32):
+        self.observation_space = spaces.Box(0, 1, shape, dtype)
+
+    def see(self):
+        space = self.observation_space
+        return (1.5 * self.np_random.random(space.shape) // 0.5 / 2).astype(space.dtype)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.see(), {}
+
+    def step(self, action):
+        return self.see(), float(action), self.np_random.random() < 0.2, False, {}
+
+
+@pytest.mark.parametrize(
+    ("picture", "network", "synapses", "time"),
+    [
+        (((2, 7, 9), np.uint8), None, nn.Conv2d, 1),
+        (((2, 7, 9), np.float32), None, nn.Conv2d, 5),
+        (((2, 4, 9), np.uint8), None, nn.Linear, 5),
+        (((2, 7, 9), np.uint8), "dense", nn.Linear, 5),
+    ],
+)
+def test_pictures_get_convolutions_and_binary_ones_one_time_step(picture, network, synapses, time):
+    agent = train(lambda: Noise(*picture), steps=0, preprocess=None, network=network, **QUICK)
+    assert isinstance(agent.network.layers[0].synapses, synapses)
+    assert agent.env_options["encoder"] == RegularEncoder(time)
+
+
+def test_the_command_knows_minatars_ids_and_leaves_the_encoder_to_train(tmp_path, capsys):
+    with mock.patch.dict(gymnasium.registry):
+        for name in [name for name in gymnasium.registry if name.startswith("MinAtar/")]:
+            del gymnasium.registry[name]
+        flags = ["--steps=32", "--games=1", "--no-gif", f"--output={tmp_path}"]
+        assert main(["train", "MinAtar/Breakout-v1", *flags]) == 0
+    assert "RegularEncoder(time=1" in capsys.readouterr().out
+    assert json.loads((tmp_path / "summary.json").read_text())["network"] == "conv"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"encoder": BernoulliEncoder(3)},
+        {"encoder": RepeatEncoder(2)},
+        {"encoder": RegularEncoder(1), "carry": True, "memory": True},
+    ],
+    ids=["random", "analog", "carried"],
+)
+def test_convolutions_learn_on_their_envs_spikes_and_resume_exactly(options, tmp_path, monkeypatch):
+    def note(module, given):
+        if isinstance(module, BuiltInNetwork):
+            windows = {each.numpy().tobytes() for each in given[0].transpose(0, 1) if each.any()}
+            (learned if module.training else played).update(windows)
+
+    def spied(self, rollout, share_done):
+        actions.extend(map(self._actor.head.actions, rollout.choices))
+        if len(actions) == 12:
+            raise KeyboardInterrupt
+        return learn(self, rollout, share_done)
+
+    make, learn = functools.partial(Noise, (2, 7, 9)), _ppo.Learner.learn
+    played, learned, actions = set(), set(), []
+    options = options | {"steps": 64, "preprocess": None, "hidden": 8} | QUICK
+    set_defaults(monkeypatch, num_envs=4, rollout_steps=4)
+    monkeypatch.setattr(_train, "_pause_after", lambda seconds: 0)
+    whole = train(make, **options)
+    monkeypatch.setattr(_ppo.Learner, "learn", spied)
+    with pytest.raises(KeyboardInterrupt), nn.modules.module.register_module_forward_pre_hook(note):
+        train(make, folder=tmp_path, **options)
+    envs = spikeenv.BatchedEnvironment(make, 4, **whole.env_options)
+    given = torch.cat([envs.reset(seed=TRAINING_SEEDS)[0], *(envs.step(a)[0] for a in actions)])
+    assert learned and learned < played == {each.numpy().tobytes() for each in given}
+    assert same_weights(train(make, folder=tmp_path, resume=True, **options), whole)
+
+
 def test_the_state_counts_each_envs_own_episode_in_play_and_in_learning(monkeypatch):
     class Clocked(gymnasium.Env):
         """Shows its age, and ends at random."""
@@ -159,8 +244,7 @@ def test_the_state_counts_each_envs_own_episode_in_play_and_in_learning(monkeypa
             return super().forward(spikes, state)
 
     seen = []
-    monkeypatch.setattr(_train, "ROLLOUT_STEPS", 12)
-    monkeypatch.setattr("spikeenv.training._ppo._MINIBATCH", 20)
+    set_defaults(monkeypatch, rollout_steps=6, minibatch=20)
     train(Clocked, RepeatEncoder(2), steps=16 * 18, network=Checked, preprocess=None, **QUICK)
     assert set(seen) == {(False, True), (True, True)}
 
@@ -179,7 +263,7 @@ def test_an_interrupted_run_with_state_ends_as_an_unbroken_one(choice, tmp_path,
             raise KeyboardInterrupt
 
     monkeypatch.setattr(_train, "_pause_after", lambda seconds: 0)
-    monkeypatch.setattr(_train, "ROLLOUT_STEPS", 10)
+    set_defaults(monkeypatch, rollout_steps=5)
     options = {"steps": 400, "spike_penalty": 0.1, **choice, **SHORT}
     whole = train("CartPole-v1", **options)
     with pytest.raises(KeyboardInterrupt):

@@ -9,7 +9,7 @@ from torch.distributions import Categorical, Normal
 from spikeenv._core.seeding import seeded_globals
 from spikeenv.training._heads import head_for
 from spikeenv.training._neurons import Convolution, SpikingLayer
-from spikeenv.training._ppo import RewardScale, advantages_of
+from spikeenv.training._rollout import RewardScale, advantages_of
 from spikeenv.training._settings import settings_for
 
 
@@ -19,16 +19,16 @@ def seeded():
         yield
 
 
-@pytest.mark.parametrize("memory", [False, True])
+@pytest.mark.parametrize(("memory", "reach"), [(False, 0.5), (True, 0.5), (False, 1.0)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernels", "torch loop"])
-def test_the_layer_has_snntorchs_spikes_and_gradients(dtype, memory):
+def test_the_layer_has_snntorchs_spikes_and_gradients(dtype, memory, reach):
     def box(excess):
-        ramp = excess.clamp(-0.5, 0.5)
+        ramp = excess.clamp(-reach, reach)
         return (excess > 0) + (ramp - ramp.detach())
 
     snntorch = pytest.importorskip("snntorch")
     neurons = snntorch.Leaky(0.75, 0.5, spike_grad=box, reset_mechanism="zero").to(dtype)
-    layer, x = SpikingLayer(30, 64, memory).to(dtype), 3 * torch.rand(8, 99, 30, dtype=dtype)
+    layer, x = SpikingLayer(30, 64, memory, reach).to(dtype), 3 * torch.rand(8, 99, 30, dtype=dtype)
     gradient, leaves = torch.randn(8, 99, 64), [x.requires_grad_(), *layer.parameters()]
     # With memory, these are two decisions of four time steps.
     decay = (-1 / (4 * torch.logspace(-3, 3, 64, 2).to(dtype))).exp() if memory else 0.5
@@ -49,19 +49,21 @@ def test_the_layer_has_snntorchs_spikes_and_gradients(dtype, memory):
 
 
 @pytest.mark.parametrize("is_first", [True, False])
-@pytest.mark.parametrize(("shape", "stride"), [((2, 10, 7), 1), ((2, 3, 13, 6), 2), ((4, 20), 2)])
-def test_a_convolutional_layer_fires_as_a_dense_one_with_the_same_synapses(shape, stride, is_first):
+@pytest.mark.parametrize(
+    ("shape", "geometry"),
+    [((2, 10, 7), (1, 0)), ((2, 3, 13, 6), (2, 1)), ((4, 20), (2, 1)), ((49, 7), (4, (2, 1)))],
+)
+def test_filters_fire_as_a_dense_layer_with_the_same_synapses(shape, geometry, is_first):
     filters, size = Convolution(shape, is_first).double(), np.prod(shape).item()
     pixels, sides = torch.eye(size).double(), shape[-2:]
     pixels = (
         pixels.view(size, -1, *sides) if is_first else pixels.view(size, *sides, -1).movedim(3, 1)
     )
-    weight = torch.conv2d(pixels, filters.weight, None, stride, stride - 1)
-    assert weight.shape[1:] == filters.output_shape
+    weight = torch.conv2d(pixels, filters.weight, None, *geometry)
+    assert weight.shape[1:] == filters.output_shape and weight.flatten(1).any(1).all()
     ours, dense = (SpikingLayer(each, weight[0].numel()).double() for each in (filters, size))
     weight, bias = weight.movedim(1, 3), filters.bias.repeat(weight[0, 0].numel())
     dense.synapses.load_state_dict({"weight": weight.flatten(1).T, "bias": bias})
-    ours.usual_input = dense.usual_input = torch.rand(5, 1, size).double()
     spikes = torch.rand(5, 9, size).round().double()
     assert ours(spikes).equal(dense(spikes)) and 0.1 < ours(spikes).mean() < 0.9
 

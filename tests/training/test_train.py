@@ -20,7 +20,17 @@ from spikeenv import encoders as e
 from spikeenv._cli import main
 from spikeenv.preprocess import Rescale
 from spikeenv.temporal import FrameDifference, FrameStack
-from spikeenv.training import _evaluate, _frames, _report, _train, evaluate, load, train
+from spikeenv.training import (
+    _evaluate,
+    _frames,
+    _ppo,
+    _report,
+    _task,
+    _train,
+    evaluate,
+    load,
+    train,
+)
 from spikeenv.training._settings import settings_for
 from tools import training_table
 
@@ -49,6 +59,12 @@ class Match(gymnasium.Env):
         return self.wanted, -abs(float(action[0] - self.wanted[0])), True, False, {}
 
 
+def set_defaults(monkeypatch, **changes):
+    monkeypatch.setattr(
+        _task, "settings_for", lambda *task: dataclasses.replace(settings_for(*task), **changes)
+    )
+
+
 def same_weights(one, other):
     pairs = zip(*(agent.network.state_dict().values() for agent in (one, other)), strict=True)
     return all(a.equal(b) for a, b in pairs) and fields_of(one) == fields_of(other)
@@ -59,7 +75,7 @@ def files_in(folder):
 
 
 def fields_of(agent):
-    return agent.env_options["preprocess"][-1]
+    return (agent.env_options["preprocess"] or [None])[-1]
 
 
 def test_continuous_actions_and_their_fields_are_learned():
@@ -167,17 +183,43 @@ def test_tuned_means_what_it_means_to_an_env_that_spikes():
 
 
 def test_on_atari_the_input_shows_motion_and_a_stored_run_keeps_its_own(tmp_path, monkeypatch):
-    one_env = dataclasses.replace(settings_for(spaces.Discrete(2)), num_envs=1, hidden=(4,))
-    monkeypatch.setattr(_train, "settings_for", lambda space: one_env)
+    set_defaults(monkeypatch, num_envs=1, hidden=(4,))
     options = QUICK | {"steps": 2, "games": 1, "env_kwargs": {"max_episode_steps": 2}}
-    task = _train.Task("ALE/Pong-v5", None, {}, None, False)
+    task = _task.Task("ALE/Pong-v5", None, None, {}, None, False)
     frames = np.stack([info["delta_obs"] for info in task.play(40)]).astype(int)
     assert task.env_options["temporal"] == FrameDifference(channels=("frame", "on", "off"))
     assert np.array_equal(frames[1:, 1] - frames[1:, 2], np.diff(frames[:, 0], axis=0))
     assert frames[-1, 1].any()
-    monkeypatch.setattr(_train.Task, "play", lambda *_: [{"delta_obs": np.float32(frames[0, :1])}])
-    train("ALE/Pong-v5", folder=tmp_path, temporal=None, **options)
-    assert load(tmp_path).network.layers[0].synapses.in_features == 80 * 80
+    monkeypatch.setattr(_task.Task, "play", lambda *_: [{"delta_obs": np.float32(frames[0, :1])}])
+    train("ALE/Pong-v5", folder=tmp_path, temporal=None, episode=None, network="dense", **options)
+    for agent in load(tmp_path), train("ALE/Pong-v5", folder=tmp_path, resume=True, **options):
+        assert agent.network.layers[0].synapses.in_features == 80 * 80
+        assert agent.env_options["episode"] == spikeenv.EpisodeRules()
+
+
+def test_on_atari_the_ball_is_served_and_a_lost_life_ends_the_return_but_not_the_game(monkeypatch):
+    def spied(rewards, values, terminated, *rest):
+        endings.append(terminated)
+        return advantages_of(rewards, values, terminated, *rest)
+
+    endings, advantages_of = [], _ppo.advantages_of
+    monkeypatch.setattr(_ppo, "advantages_of", spied)
+    set_defaults(monkeypatch, num_envs=1, hidden=(4,))
+    agent = train("ALE/Breakout-v5", steps=256, **QUICK | {"games": 1})
+    (end, _), *_ = agent.games
+    assert torch.cat(endings)[:end].sum() == 5
+    env = spikeenv.GymEnvironment("ALE/Breakout-v5", **agent.env_options)
+    assert env.reset(seed=0)[0].shape == (1, 1, 3, 80, 80)
+    *_, terminated, _, info = next(s for _ in range(999) if any((s := env.step(0))[2:4]))
+    assert terminated and info["lives"] == 0  # without FIRE, the game would never begin
+
+
+def test_a_body_that_can_fall_looks_further_ahead_than_one_with_the_same_spaces():
+    walker, cheetah = (
+        _task.Task(env, None, None, {}, None, False) for env in ("Walker2d-v5", "HalfCheetah-v5")
+    )
+    assert walker.action_space == cheetah.action_space
+    assert walker.settings.gamma > cheetah.settings.gamma
 
 
 @pytest.mark.parametrize("options", [{}, {"temporal": FrameStack(2), "preprocess": None}])
@@ -217,7 +259,7 @@ def test_a_folder_of_f52a766_plays_as_it_did_and_trains_on(tmp_path):
     assert play_one_game(env, noted) == agent.scores[0] == 500
     assert "".join(map(str, actions)) == (STORED / "actions.txt").read_text().strip()
     assert files_in(folder) == files_in(STORED)
-    assert np.isnan(agent.costs["footprint"]) and "nan bytes" in str(agent)
+    assert np.isnan(agent.costs["footprint"]) and "nan" not in str(agent)
     later = train("CartPole-v1", steps=12_400, folder=folder, resume=True, **QUICK)
     assert later.games[: len(agent.games)] == agent.games and later.scores.min() > 200
 
@@ -300,7 +342,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(env, encoder, carry, tmp_pat
             raise KeyboardInterrupt
 
     monkeypatch.setattr(_train, "_pause_after", lambda seconds: 0)
-    monkeypatch.setattr(_train, "ROLLOUT_STEPS", 10)
+    set_defaults(monkeypatch, rollout_steps=10)
     options = {"steps": 790, "env_kwargs": {"max_episode_steps": 7}, "carry": carry, **QUICK}
     whole = train(env, encoder, **options)
     with pytest.raises(KeyboardInterrupt):
@@ -319,7 +361,7 @@ def test_the_seed_decides_the_run():
 def test_the_first_gradient_step_sees_what_the_actor_saw(monkeypatch):
     """With one minibatch and no step, the policy is unchanged only if its spikes are."""
     monkeypatch.setattr(torch.optim.Adam, "step", lambda self: None)
-    monkeypatch.setattr(_train, "ROLLOUT_STEPS", 8)
+    set_defaults(monkeypatch, rollout_steps=8)
     logged = []
     train(
         "CartPole-v1",

@@ -28,18 +28,19 @@ from spikeenv._core.spaces import is_built_in
 from spikeenv._wrappers.ids import make_env
 from spikeenv._wrappers.stack import tuned_for
 from spikeenv.training._frames import atari_input, tuned_input
-from spikeenv.training._task import refuse_moving_statistics
+from spikeenv.training._settings import settings_for
+from spikeenv.training._task import ENV_OPTIONS, Task, refuse_moving_statistics
 
 _SETUP = "setup.json"
 _DEEPEST = 8
 _OLD_DEFAULT = (
     "Kept runs that had an earlier default input are left as they are. To use those, give "
-    "preprocess='auto', or --preprocess auto."
+    "preprocess='auto' and assume_unchanged=True, or --preprocess auto --assume-unchanged."
 )
 _OWN_CODE = (
-    "Your own code or files may have changed since the kept runs, so it is trained anew in {}. To "
-    "use those runs, stop, delete what is new, and give assume_unchanged=True or "
-    "--assume-unchanged."
+    "Your own code or files, or train's defaults, may have changed since the kept runs, so it is "
+    "trained anew in {}. To use those runs, stop, delete what is new, and give "
+    "assume_unchanged=True or --assume-unchanged."
 )
 
 
@@ -99,7 +100,8 @@ def folders_for(
         elif all(t.names == training.names for t in trainings.values() if t.stem == stem):
             own = own or unmarked  # unless two trainings shared it
         arguments = [spec or training.env, training.encoder, training.train, training.options]
-        if own and (trusted or _is_data(arguments)):
+        is_older = own is unmarked and bool(own) and _has_new_defaults(training)
+        if own and (trusted or (_is_data(arguments) and not is_older)):
             folders[key] = own[-1]
             continue
         folders[key] = folder = root / (f"{stem}_{max(numbered) + 1}" if numbered else stem)
@@ -151,6 +153,15 @@ def _setup(training: Training) -> tuple[EnvSpec | None, dict[str, Any], list[str
     elif options.keys() & {"temporal", "history_length"}:
         default.pop("temporal", None)
     return spec, {name: value for name, value in default.items() if value != "auto"}, stems
+
+
+def _has_new_defaults(training: Training) -> bool:
+    """Whether `train` now learns otherwise than in the release that marked no folder."""
+    if training.train is not None:
+        return False
+    options = {name: value for name, value in training.options.items() if name in ENV_OPTIONS}
+    task = Task(training.env, training.encoder, None, options, None, progress=False)
+    return task.counts_lives or task.settings != settings_for(task.action_space)
 
 
 def _is_data(thing: Any) -> bool:
