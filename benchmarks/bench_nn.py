@@ -21,7 +21,8 @@ def figures() -> Iterator[Figure]:
     yield _against_spikingjelly(steps=5, target=3)
     yield _against_spikingjelly(steps=16, target=6)
     yield _lif_kernels()
-    yield _against_snntorch()
+    yield _against_snntorch(5)
+    yield _against_snntorch(1)
 
 
 def _against_spikingjelly(steps, target):
@@ -57,7 +58,7 @@ def _lif_kernels():
 
     def in_torch(x):
         for layer in (first, second):
-            x, _ = _in_torch(layer.synapses(x), torch.tensor(0.5), torch.zeros(BATCH, 2, 128))
+            x, _ = _in_torch(layer.synapses(x), torch.tensor(0.5), torch.zeros(BATCH, 2, 128), 0.5)
         return x
 
     in_kernels = torch.nn.Sequential(first, second)
@@ -70,11 +71,11 @@ def _lif_kernels():
     )
 
 
-def _against_snntorch():
+def _against_snntorch(steps):
     shape = (4, 10, 10)  # MinAtar's Breakout
     ours = BuiltInNetwork(shape, 3, replace(settings_for(Discrete(3)), network="conv"))
     neurons = peers.load("snntorch").Leaky(0.75, 0.5, reset_mechanism="zero")
-    spikes = torch.rand(BATCH, *shape).lt(0.1).float().repeat(5, 1, 1, 1, 1)
+    spikes = torch.rand(BATCH, *shape).lt(0.1).float().repeat(steps, 1, 1, 1, 1)
 
     def theirs(x):
         x = x.flatten(2)
@@ -94,7 +95,7 @@ def _against_snntorch():
     torch.testing.assert_close(ours(spikes), theirs(spikes))
     seconds = interleaved({"ours": lambda: run(ours), "theirs": lambda: run(theirs)})
     return Figure(
-        "The convolutional network, forward and backward: times faster than in snnTorch",
+        f"The convolutional network at T={steps}, forward and backward: times faster than snnTorch",
         seconds["theirs"] / seconds["ours"],
         f"{duration(seconds['ours'])}; snnTorch {duration(seconds['theirs'])}",
         2,

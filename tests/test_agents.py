@@ -1,6 +1,5 @@
-"""Runs the learning examples, and tests spikeenv.training beneath them."""
+"""Runs the learning example, and tests `Run` and `evaluate`."""
 
-import functools
 import re
 import runpy
 from pathlib import Path
@@ -25,50 +24,15 @@ def torch_as_it_was():
     torch.set_num_threads(threads)
 
 
-def example(name, **constants):
-    """An example's `main`, with some of its constants replaced."""
-    main = runpy.run_path(EXAMPLES / f"{name}.py")["main"]
-    assert constants.keys() <= main.__globals__.keys()
-    main.__globals__.update(constants)
-    return lambda *arguments: main([str(argument) for argument in arguments])
-
-
-def printed_means(capsys):
-    found = re.findall(r"(trained|random): mean (\S+),", capsys.readouterr().out)
-    return {player: float(mean) for player, mean in found}
-
-
 def test_cartpole_learns(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("spikeenv.training._report._GIF_STEPS", 1)
-    example("cartpole_ppo")("--steps", 6_000, "--games", 10, "--out", tmp_path)
+    main = runpy.run_path(EXAMPLES / "cartpole_ppo.py")["main"]
+    main(["--steps=6000", "--games=10", f"--out={tmp_path}"])
     printed = capsys.readouterr().out
     trained, at_random = map(float, re.findall(r"mean (\S+),", printed))
     assert 15 < at_random < 35
     assert trained > 150
     assert float(re.search(r"One more game scores (\d+)", printed)[1]) > 100
-
-
-@pytest.mark.parametrize(
-    ("name", "network", "constants"),
-    [("pong_ppo", "policy", {}), ("breakout_imitation", "student", {"UPDATES": 3})],
-)
-def test_an_atari_example_trains(name, network, constants, tmp_path, monkeypatch, capsys):
-    pytest.importorskip("snntorch")
-    monkeypatch.setattr(gymnasium, "make", functools.partial(gymnasium.make, max_episode_steps=30))
-    weights, save = [], Run.save
-
-    def save_and_read(run):
-        save(run)
-        weights.append(torch.load(tmp_path / "checkpoint.pt")["parts"][network])
-
-    monkeypatch.setattr(Run, "save", save_and_read)
-    main = example(name, NUM_ENVS=1, ROLLOUT_STEPS=40, GIF_STEPS=2, **constants)
-    main("--steps", 80, "--games", 1, "--out", tmp_path)
-    first, second = weights
-    layers = [key for key in first if key.endswith("weight")]
-    assert len(layers) > 1 and not any(first[key].equal(second[key]) for key in layers)
-    assert printed_means(capsys).keys() == {"trained", "random"}
-    assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.pt", "curve.png", "play.gif"}
 
 
 def plain_score(env_id, seed, action):

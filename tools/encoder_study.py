@@ -10,7 +10,6 @@ import argparse
 import csv
 from pathlib import Path
 
-import minatar.gym
 from matplotlib.figure import Figure
 
 import spikeenv
@@ -76,8 +75,7 @@ def main():
     parser.add_argument("--recorded", action="store_true", help="take the runs from the CSV")
     arguments = parser.parse_args()
     if not arguments.recorded:
-        minatar.gym.register_envs()
-        where = {"folder": arguments.runs, "workers": arguments.workers}
+        where = {"folder": arguments.runs, "workers": arguments.workers, "network": "dense"}
         write_results(
             spikeenv.compare_agents(list(STEPS), ENCODERS, steps=STEPS, jitter=1, **where)
         )

@@ -18,8 +18,6 @@ import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium
-import minatar.gym
 from matplotlib.figure import Figure
 
 import spikeenv
@@ -203,8 +201,6 @@ def main(words=None):
         for rows, envs in QUESTIONS
     ]
     if not arguments.report:
-        if "MinAtar/Breakout-v1" not in gymnasium.registry:
-            minatar.gym.register_envs()
         runs = [run for run in planned(questions) if run[0] in (arguments.ids or run[:1])]
         run_missing([r for r in runs if r[2] in (arguments.seeds or [r[2]])], root, results)
         return
