@@ -28,10 +28,7 @@ def make_env(name: str, render_mode: str | None, env_kwargs: Mapping[str, Any]) 
     if render_mode is not None:
         kwargs["render_mode"] = render_mode
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # hides ALE's start-up banner
-    spec = None
-    if name not in gymnasium.registry:
-        _register_namespace(name)
-        spec = _dropped_spec(name)
+    spec = None if is_registered(name) else _dropped_spec(name)
     try:
         return gymnasium.make(spec or name, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
@@ -40,12 +37,13 @@ def make_env(name: str, render_mode: str | None, env_kwargs: Mapping[str, Any]) 
         raise ValueError(f"{name!r} could not be made: {error}{_suggestion(name)}") from error
 
 
-def _register_namespace(name: str) -> None:
-    """Gymnasium no longer loads the plugins by which packages such as MinAtar register ids."""
+def is_registered(name: str) -> bool:
+    """Whether Gymnasium knows the id, with the plugins, such as MinAtar's, that it leaves out."""
     namespace = name.rpartition("/")[0]
     if namespace and all(spec.namespace != namespace for spec in gymnasium.registry.values()):
         for plugin in entry_points(group="gymnasium.envs", name=namespace):
             plugin.load()()
+    return name in gymnasium.registry
 
 
 def _dropped_spec(name: str) -> EnvSpec | None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from spikeenv._core.aliases import Info
+from spikeenv._core.spaces import is_built_in
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv.training._contract import map_state, parts_of, zeroed
 from spikeenv.training._network import Actor, critic_for, is_convolutional
@@ -86,7 +87,8 @@ class Learner:
         if not self._shared:
             return frames
         spikes: Tensor = self._actor.spikes(frames, keys)
-        spikes = spikes if self._actor.spikes.encoder.analog else spikes.byte()
+        if is_built_in(encoder := self._actor.spikes.encoder) and not encoder.analog:
+            spikes = spikes.byte()
         pictures = spikes.view(*spikes.shape[:2], -1, *spikes.shape[-2:])
         return pictures.permute(1, 0, 3, 4, 2).contiguous()
 

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from spikeenv import encoders, preprocess, temporal
 from spikeenv._core.describe import differences
 from spikeenv._frames.rules import EpisodeRules
+from spikeenv._wrappers.ids import is_registered
 from spikeenv.training._checkpoint_file import CheckpointFile
 from spikeenv.training._evaluate import NETWORK_COSTS
 
@@ -88,7 +88,7 @@ class StoredRun:
 
 def _given_for(config: dict[str, Any]) -> dict[str, Any]:
     """The id and `env_kwargs` that make an env of this configuration, for notes that lack them."""
-    if "wrappers" not in config or config["env"] not in gymnasium.registry:
+    if "wrappers" not in config or not is_registered(config["env"]):
         return {"env": None}
     limit = {k: v for each in config["wrappers"] for k, v in each.items() if k == _TIME_LIMIT}
     return {"env_kwargs": config["env_kwargs"] | limit}

@@ -61,7 +61,7 @@ class Task:
         encoder: The agent's env's. `inputs_for` may make an Encoder of it.
         network: "dense", "conv" or the user's own.
         settings: The trainer's, before the user's choices.
-        counts_lives: Whether a lost life ends the return, as it does on Atari with no `episode`.
+        counts_lives: Whether a lost life ends the return, as it does under Atari's default rules.
         may_hold_code: Whether functions of the user's may make them, which no file can describe.
     """
 
@@ -96,9 +96,10 @@ class Task:
             modes = bare.metadata.get("render_modes", ()) if is_id else [bare.render_mode]
             self.renders = "rgb_array" in modes
             self.env_options = given | _input_options(bare, given, stored, self._is_fixed, progress)
-            self.counts_lives = "episode" not in given and is_plain_atari(bare)
-            if self.counts_lives:
-                self.env_options["episode"] = stored.rules if stored else _ATARI_RULES
+            if (is_atari := is_plain_atari(bare)) or stored:
+                self.env_options.setdefault("episode", stored.rules if stored else _ATARI_RULES)
+            # The rules decide, which a checkpoint holds, so a resumed run learns as it did.
+            self.counts_lives = is_atari and self.env_options["episode"] == _ATARI_RULES
         with self.single(**self.env_options) as env:
             self.action_space, marks = env.action_space, through_fields(env)
             is_unscaled = "preprocess" not in given and not frames_of(env).given_temporal
@@ -112,8 +113,8 @@ class Task:
         shape = input_shape(self._through_fields)
         is_picture = len(shape) > 1 and min(shape[-2:]) >= _SHORTEST_SIDE
         if network is None:
-            was_dense = stored and "network" not in stored.arguments
-            network = "conv" if is_picture and not was_dense else "dense"
+            is_conv = stored.arguments.get("network") == "conv" if stored else is_picture
+            network = "conv" if is_conv else "dense"
         picture = shape if network == "conv" or (is_picture and callable(network)) else ()
         self.network = network
         self.settings = settings_for(self.action_space, picture, self._can_fail)
@@ -143,7 +144,7 @@ class Task:
 
     def _can_fail(self) -> bool:
         """Whether random play terminates an episode, as opposed to running out of time."""
-        with BatchedEnvironment(self.source, 4, **self.env_options) as envs, seeded_globals(0):
+        with self.batch(4, **self.env_options) as envs, seeded_globals(0):
             envs.reset(seed=TRAINING_SEEDS)
             return any(envs.step(envs.action_space.sample())[2].any() for _ in range(500))
 

@@ -176,14 +176,36 @@ def test_pictures_get_convolutions_and_binary_ones_one_time_step(picture, networ
     assert agent.env_options["encoder"] == RegularEncoder(time)
 
 
-def test_the_command_knows_minatars_ids_and_leaves_the_encoder_to_train(tmp_path, capsys):
-    with mock.patch.dict(gymnasium.registry):
-        for name in [name for name in gymnasium.registry if name.startswith("MinAtar/")]:
-            del gymnasium.registry[name]
-        flags = ["--steps=32", "--games=1", "--no-gif", f"--output={tmp_path}"]
-        assert main(["train", "MinAtar/Breakout-v1", *flags]) == 0
+def test_a_resumed_run_keeps_the_network_and_the_rules_that_it_was_given(tmp_path):
+    make, rules = functools.partial(Noise, (2, 5, 5)), spikeenv.EpisodeRules(frameskip=2)
+    train(make, steps=0, folder=tmp_path, preprocess=None, network="conv", episode=rules, **QUICK)
+    agent = train(make, steps=64, folder=tmp_path, resume=True, **QUICK)
+    assert isinstance(agent.network.layers[0].synapses, nn.Conv2d)
+    assert agent.env_options["episode"] == rules
+
+
+def test_the_commands_know_minatars_ids_and_leave_the_encoder_to_train(tmp_path, capsys):
+    def unregistered():
+        others = {k: v for k, v in gymnasium.registry.items() if v.namespace != "MinAtar"}
+        return mock.patch.dict(gymnasium.registry, others, clear=True)
+
+    flags = ["--games=1", "--no-gif"]
+    with unregistered():
+        assert main(["train", "MinAtar/Breakout-v1", "--steps=32", f"-o={tmp_path}", *flags]) == 0
     assert "RegularEncoder(time=1" in capsys.readouterr().out
     assert json.loads((tmp_path / "summary.json").read_text())["network"] == "conv"
+    saved = torch.load(tmp_path / "checkpoint.pt")
+    del saved["parts"]["notes"]["given"]  # as f52a766 wrote it
+    torch.save(saved, tmp_path / "checkpoint.pt")
+    with unregistered():
+        assert main(["play", str(tmp_path), *flags]) == 0
+
+
+class Halved(RegularEncoder):
+    """Graded spikes, from a class that does not say that it is analog."""
+
+    def fire(self, frames, keys, steps):
+        return torch.stack([frames / 2] * len(steps), 1)
 
 
 @pytest.mark.parametrize(
@@ -191,9 +213,10 @@ def test_the_command_knows_minatars_ids_and_leaves_the_encoder_to_train(tmp_path
     [
         {"encoder": BernoulliEncoder(3)},
         {"encoder": RepeatEncoder(2)},
+        {"encoder": Halved(2)},
         {"encoder": RegularEncoder(1), "carry": True, "memory": True},
     ],
-    ids=["random", "analog", "carried"],
+    ids=["random", "analog", "graded", "carried"],
 )
 def test_convolutions_learn_on_their_envs_spikes_and_resume_exactly(options, tmp_path, monkeypatch):
     def note(module, given):

@@ -195,6 +195,15 @@ def test_on_atari_the_input_shows_motion_and_a_stored_run_keeps_its_own(tmp_path
     for agent in load(tmp_path), train("ALE/Pong-v5", folder=tmp_path, resume=True, **options):
         assert agent.network.layers[0].synapses.in_features == 80 * 80
         assert agent.env_options["episode"] == spikeenv.EpisodeRules()
+        assert not agent._task.counts_lives
+
+
+def test_atari_with_its_actions_rearranged_gets_no_rules():
+    def make():
+        env = gymnasium.make("ALE/Breakout-v5")
+        return gymnasium.wrappers.TransformAction(env, lambda action: 3 - action, env.action_space)
+
+    assert "episode" not in _task.Task(make, None, None, {}, None, False).env_options
 
 
 def test_on_atari_the_ball_is_served_and_a_lost_life_ends_the_return_but_not_the_game(monkeypatch):
