@@ -137,7 +137,7 @@ class Episodes(InnerWrapper):
         self._random.bit_generator.state = state["random"]
 
 
-def _has_own_actions(env: Env) -> bool:
+def has_own_actions(env: Env) -> bool:
     """Whether no wrapper has changed what the actions of the env at the bottom mean."""
     return env.action_space == env.unwrapped.action_space and not any(
         isinstance(wrapper, gymnasium.ActionWrapper)
@@ -148,11 +148,11 @@ def _has_own_actions(env: Env) -> bool:
 
 def _is_continuous_atari(env: Env) -> bool:
     base = env.unwrapped
-    return hasattr(base, "ale") and getattr(base, "continuous", False) and _has_own_actions(env)
+    return hasattr(base, "ale") and getattr(base, "continuous", False) and has_own_actions(env)
 
 
 def _action_meanings(env: Env) -> tuple[str, ...] | None:
     base = env.unwrapped
-    if not (_has_own_actions(env) and isinstance(env.action_space, Discrete)):
+    if not (has_own_actions(env) and isinstance(env.action_space, Discrete)):
         return None
     return tuple(base.get_action_meanings()) if hasattr(base, "get_action_meanings") else None

@@ -12,7 +12,7 @@ from spikeenv._core.nested import children, leaves, part_at
 from spikeenv._envs.single import GymEnvironment
 from spikeenv._inspect.fit import fit_stages
 from spikeenv._wrappers.emulator import atari_of, observations_are_wrapped
-from spikeenv._wrappers.episodes import _has_own_actions
+from spikeenv._wrappers.episodes import has_own_actions
 from spikeenv._wrappers.stack import tuned_for
 from spikeenv.preprocess import Rescale, Stage, Subsample
 from spikeenv.preprocess._axes import Axes, ChannelsFirst
@@ -25,7 +25,7 @@ _LARGEST_TABLE = 256  # floats with more axes than one, and more values than thi
 
 def is_plain_atari(env: Env) -> bool:
     """Whether `env` is an Atari game with the game's own observations and actions."""
-    return atari_of(env) is not None and _has_own_actions(env) and not observations_are_wrapped(env)
+    return atari_of(env) is not None and has_own_actions(env) and not observations_are_wrapped(env)
 
 
 def atari_input(env: Env) -> dict[str, Any]:

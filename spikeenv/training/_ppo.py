@@ -19,6 +19,7 @@ from spikeenv.training._rollout import RewardScale, Rollout, advantages_of
 from spikeenv.training._settings import Settings
 
 _CLIP, _LONGEST_GRADIENT = 0.2, 0.5
+_FILTER_PACE = 5  # times the learning rate, for the first convolution's few and large weights
 _LONGEST_WITH_STATE = 32  # steps: a minibatch is then whole envs, and should hold several
 _SYNAPSES = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 
@@ -42,10 +43,10 @@ class Learner:
         self._scale = RewardScale(settings.num_envs, settings.gamma)
         self._weights = [list(network.parameters()) for network in (actor, self._critic)]
         groups: list[dict[str, Any]] = [{"params": weights} for weights in self._weights]
-        if self._shared and settings.filter_pace != 1:
+        if self._shared:
             filters = next(actor.network.parameters())
             groups[0]["params"] = [each for each in self._weights[0] if each is not filters]
-            groups.append({"params": [filters], "pace": settings.filter_pace})
+            groups.append({"params": [filters], "pace": _FILTER_PACE})
         self._optimizer = torch.optim.Adam(groups, eps=1e-5, fused=True)
         layers = [m for m in actor.network.modules() if isinstance(m, _SYNAPSES)]
         if settings.spike_penalty and not layers:

@@ -27,7 +27,6 @@ class Settings:
     epochs: int
     minibatch: int = 256
     learning_rate: float
-    filter_pace: float = 1.0  # the first convolution's learning rate, over the others'
     reach: float = 0.5  # of the surrogate gradient
     gamma: float
     gae_lambda: float
@@ -69,19 +68,13 @@ _LARGE_PICTURES = replace(
     rollout_steps=32,
     epochs=2,
     learning_rate=7e-4,
+    reach=1.0,
     gamma=0.99,
-    gae_lambda=0.85,
+    gae_lambda=0.9,
+    entropy_bonus=0.03,  # or play settles on the first rewards that it finds
 )
 _SMALL_PICTURES = replace(
-    _LARGE_PICTURES,
-    num_envs=64,
-    epochs=3,
-    minibatch=512,
-    learning_rate=2e-3,
-    filter_pace=5,
-    reach=1.0,
-    gae_lambda=0.8,
-    entropy_bonus=0.03,  # or play settles on the first rewards that it finds
+    _LARGE_PICTURES, num_envs=64, epochs=3, minibatch=512, learning_rate=2e-3, gae_lambda=0.8
 )
 
 
@@ -90,7 +83,13 @@ def settings_for(
 ) -> Settings:
     """Those for a `picture` of this shape, for discrete actions, or for a Box."""
     if picture:
-        return _LARGE_PICTURES if max(picture[-2:]) > SMALL_SIDE else _SMALL_PICTURES
+        settings = _LARGE_PICTURES if max(picture[-2:]) > SMALL_SIDE else _SMALL_PICTURES
+        # A Gaussian's entropy has no bound, so a bonus would widen it without end.
+        return (
+            replace(settings, entropy_bonus=0.0)
+            if isinstance(action_space, spaces.Box)
+            else settings
+        )
     if not isinstance(action_space, spaces.Box):
         return _DISCRETE
     return (
