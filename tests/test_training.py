@@ -155,7 +155,7 @@ def test_the_weights_are_saved_whatever_has_become_of_the_envs(fault, tmp_path, 
     else:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr("gymnasium.envs.classic_control.CartPoleEnv.step", interrupt)
-            patch.setattr("selectors.DefaultSelector.select", interrupt)
+            patch.setattr("socket.socket.recv_into", interrupt)
             envs.step([0] * 4)
     # Even where warnings are errors, the file is written first.
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="not the envs"):
