@@ -140,6 +140,11 @@ def python_calls(envs, actions):
     envs.reset(seed=0)
     for _ in range(101):
         envs.step(actions)
+    # The garbage collector may run other tests' finalizers in any one step.
+    return min(traced_step(envs, actions) for _ in range(5))
+
+
+def traced_step(envs, actions):
     events = []
     sys.settrace(lambda *_: events.append(1) or sys.gettrace())
     try:
