@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from gymnasium.spaces import Discrete
 
 from benchmarks.timing import Figure, duration, interleaved
+from spikeenv import BatchedEnvironment
 from spikeenv.encoders import RegularEncoder
 from spikeenv.nn import GaussianFields, Spikes
 from spikeenv.training._network import BuiltInNetwork
@@ -21,8 +23,8 @@ def figures() -> Iterator[Figure]:
     yield _against_spikingjelly(steps=5, target=3)
     yield _against_spikingjelly(steps=16, target=6)
     yield _lif_kernels()
-    yield _against_snntorch(5)
-    yield _against_snntorch(1)
+    yield from _against_snntorch(5)
+    yield from _against_snntorch(1)
 
 
 def _against_spikingjelly(steps, target):
@@ -50,7 +52,7 @@ def _against_spikingjelly(steps, target):
 
 
 def _lif_kernels():
-    first, second = SpikingLayer(VALUES * FIELDS, 128), SpikingLayer(128, 128)
+    first, second = (SpikingLayer(torch.nn.Linear(n, 128), 128) for n in (VALUES * FIELDS, 128))
     spikes = torch.rand(5, BATCH, VALUES * FIELDS).lt(0.1).float().requires_grad_()
 
     def run(layers):
@@ -72,31 +74,59 @@ def _lif_kernels():
 
 
 def _against_snntorch(steps):
-    shape = (4, 10, 10)  # MinAtar's Breakout
-    ours = BuiltInNetwork(shape, 3, replace(settings_for(Discrete(3)), network="conv"))
-    neurons = peers.load("snntorch").Leaky(0.75, 0.5, reset_mechanism="zero")
-    spikes = torch.rand(BATCH, *shape).lt(0.1).float().repeat(steps, 1, 1, 1, 1)
+    with BatchedEnvironment("MinAtar/Breakout-v1", BATCH, RegularEncoder(steps)) as envs:
+        envs.reset(seed=0)
+        envs.action_space.seed(0)
+        for _ in range(30):
+            spikes = envs.step(envs.action_space.sample())[0].transpose(0, 1).contiguous()
+    shape = spikes.shape[2:]
+    ours = BuiltInNetwork(shape, 3, replace(settings_for(Discrete(3), shape), network="conv"))
+    with torch.no_grad():
+        ours.scale_to(spikes)  # as training does
+    filters, dense = (layer.synapses for layer in ours.layers)
+    theirs = [torch.nn.Conv2d(shape[0], 16, 3, padding=1), torch.nn.Linear(*dense.weight.T.shape)]
+    theirs[0].load_state_dict(filters.state_dict())
+    bias = dense(-ours.layers[1].usual_input)[0, 0]
+    theirs[1].load_state_dict({"weight": dense.weight, "bias": bias})
+    snntorch = peers.load("snntorch")
+    neurons = [snntorch.Synaptic(0.5, 0.75, 0.5, reset_mechanism="zero") for _ in theirs]
 
-    def theirs(x):
-        x = x.flatten(2)
-        for layer in ours.layers:
-            inputs, trains = layer.synapses(x), []
-            current = membrane = torch.zeros_like(inputs[0])
-            for step in inputs:
-                current = 0.5 * current + step
-                fired, membrane = neurons(current, membrane)
-                trains.append(fired)
-            x = torch.stack(trains)
-        return ours.readout(x)
+    def step_by_step():
+        """As snnTorch's tutorials run a network."""
+        states, outputs = [each.reset_mem() for each in neurons], []
+        for x in spikes:
+            x, *states[0] = neurons[0](theirs[0](x), *states[0])
+            x, *states[1] = neurons[1](theirs[1](x.movedim(1, 3).flatten(1)), *states[1])
+            outputs.append(x)
+        return ours.readout(torch.stack(outputs))
+
+    def fire(cell, currents):
+        state, trains = cell.reset_mem(), []
+        for current in currents:
+            fired, *state = cell(current, *state)
+            trains.append(fired)
+        return torch.stack(trains)
+
+    def layer_by_layer():
+        """At torch's fastest: all time steps in one product, with the channels last."""
+        x = theirs[0](spikes.flatten(0, 1).contiguous(memory_format=torch.channels_last))
+        x = fire(neurons[0], x.movedim(1, 3).reshape(steps, BATCH, -1))
+        return ours.readout(fire(neurons[1], theirs[1](x)))
 
     def run(network):
-        network(spikes).square().sum().backward()
+        for module in (ours, *theirs):
+            module.zero_grad()
+        network().square().sum().backward()
 
-    torch.testing.assert_close(ours(spikes), theirs(spikes))
-    seconds = interleaved({"ours": lambda: run(ours), "theirs": lambda: run(theirs)})
-    return Figure(
-        f"The convolutional network at T={steps}, forward and backward: times faster than snnTorch",
-        seconds["theirs"] / seconds["ours"],
-        f"{duration(seconds['ours'])}; snnTorch {duration(seconds['theirs'])}",
-        2,
-    )
+    networks = {"ours": lambda: ours(spikes), "usual": step_by_step, "tuned": layer_by_layer}
+    for network in networks.values():  # rounding may flip a spike
+        torch.testing.assert_close(network(), ours(spikes), rtol=0, atol=0.01)
+    seconds = interleaved({name: partial(run, network) for name, network in networks.items()})
+    for name, target in (("usual", 2), ("tuned", None)):
+        yield Figure(
+            f"The convolutional network at T={steps}, forward and backward: times faster than "
+            f"{name} snnTorch code",
+            seconds[name] / seconds["ours"],
+            f"{duration(seconds['ours'])}; snnTorch {duration(seconds[name])}",
+            target,
+        )

@@ -17,8 +17,9 @@ from spikeenv.preprocess._learned_fields import LearnedFields
 from spikeenv.training._contract import check, has_state, zeroed
 from spikeenv.training._heads import Head
 from spikeenv.training._input_spikes import InputSpikes
-from spikeenv.training._neurons import Convolution, SpikingLayer
+from spikeenv.training._neurons import SpikingLayer
 from spikeenv.training._settings import SMALL_SIDE, Settings
+from spikeenv.training._synapses import Convolution, EventDriven
 
 _FIELDS, _CRITIC_WIDTH = 10, 128
 _FIRST_SPREAD, _FIRST_BIAS = 0.5, 0.1  # of the currents in a convolutional network
@@ -107,8 +108,9 @@ class BuiltInNetwork(nn.Module):
             filters = Convolution(shape, is_first=not layers)
             shape = filters.output_shape
             layers.append(SpikingLayer(filters, math.prod(shape), settings.memory, settings.reach))
+        dense = EventDriven if layers else nn.Linear
         for pair in itertools.pairwise([math.prod(shape), *settings.hidden]):
-            layers.append(SpikingLayer(*pair, settings.memory, settings.reach))
+            layers.append(SpikingLayer(dense(*pair), pair[1], settings.memory, settings.reach))
         self.readout = Readout(settings.hidden[-1], outputs)
         with torch.no_grad():  # so that play begins at random
             self.readout.weight *= 0.1

@@ -1,46 +1,20 @@
 """A layer of leaky integrate-and-fire (LIF) neurons, run over the time steps of one decision."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Conv2d, Linear
 
 from spikeenv._core.aliases import Array
 from spikeenv._core.jit import kernel
 from spikeenv.nn._operations import counted_as
-from spikeenv.training._settings import SMALL_SIDE
+from spikeenv.training._synapses import suits_kernels
 
 # PopSAN's neurons.
 CURRENT_DECAY, MEMBRANE_DECAY, THRESHOLD = 0.5, 0.75, 0.5
 _FIRED, _NEAR = 1, 2  # what the backward pass must know of a neuron's time step
-
-
-class Convolution(torch.nn.Conv2d):
-    """Filters on pictures of `shape`, `(T, B, ...)`, with a stride if those are large.
-
-    Its flat output, which the next one reads, has the channels last: torch is faster so.
-    """
-
-    def __init__(self, shape: Sequence[int], is_first: bool) -> None:
-        channels, sides = math.prod(shape[:-2]), shape[-2:]
-        filters = 16 if is_first else 32
-        if max(sides) > 4 * SMALL_SIDE:
-            width, stride, padding = 4, 4, [(1 + -side % 4) // 2 for side in sides]
-        else:
-            is_large = max(sides) > SMALL_SIDE
-            width, stride, padding = 3, 1 + is_large, [int(is_large)] * 2
-        super().__init__(channels, filters, width, stride, (padding[0], padding[1]))
-        self.sides, self.is_first = sides, is_first
-        spans = (side + 2 * pad - width for side, pad in zip(sides, padding, strict=True))
-        self.output_shape = (filters, *(span // stride + 1 for span in spans))
-
-    def forward(self, input: Tensor) -> Tensor:
-        flat = input.reshape(*input.shape[:2], self.in_channels, -1).mT if self.is_first else input
-        pictures = flat.contiguous().view(-1, *self.sides, self.in_channels).movedim(3, 1)
-        return super().forward(pictures).movedim(1, 3).reshape(*input.shape[:2], -1)
 
 
 class SpikingLayer(torch.nn.Module):
@@ -61,11 +35,10 @@ class SpikingLayer(torch.nn.Module):
     time_constants: Tensor | None
 
     def __init__(
-        self, inputs: int | Convolution, size: int, memory: bool = False, reach: float = 0.5
+        self, synapses: Conv2d | Linear, size: int, memory: bool = False, reach: float = 0.5
     ) -> None:
         super().__init__()
-        self.reach = reach
-        self.synapses = torch.nn.Linear(inputs, size) if isinstance(inputs, int) else inputs
+        self.synapses, self.reach = synapses, reach
         self.probe = torch.nn.Identity()  # where a hook reads the neurons' input
         kinds = len(self.synapses.weight)  # a filter's neurons are all alike
         times = torch.logspace(-1, 1, kinds, 8).repeat(size // kinds)
@@ -73,16 +46,15 @@ class SpikingLayer(torch.nn.Module):
         self.register_buffer("time_constants", times if memory else None)
 
     def forward(self, spikes: Tensor, state: Tensor | None = None) -> Any:
-        is_dense = isinstance(self.synapses, torch.nn.Linear)
+        is_dense = isinstance(self.synapses, Linear)
         inputs = self.synapses(spikes.flatten(2) if is_dense else spikes)
         if (usual := self.usual_input) is not None:
             with counted_as():  # a constant bias
                 inputs = inputs - usual @ self.synapses.weight.T
         inputs = self.probe(inputs)
         if self.time_constants is None:
-            return lif(inputs, inputs.new_full(inputs.shape[2:], CURRENT_DECAY), None, self.reach)[
-                0
-            ]
+            decay = inputs.new_full(inputs.shape[2:], CURRENT_DECAY)
+            return lif(inputs, decay, None, self.reach)[0]
         decay = (-1 / len(inputs) / self.time_constants).exp()
         state = inputs.new_zeros(inputs.shape[1], 2, len(decay)) if state is None else state
         return lif(inputs * ((1 - decay) / (1 - CURRENT_DECAY)), decay, state, self.reach)
@@ -93,8 +65,7 @@ def lif(inputs: Tensor, decay: Tensor, state: Tensor | None, reach: float) -> tu
 
     With no `state` they start from rest, and the last one is of no use.
     """
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    if inputs.is_cpu and inputs.dtype is torch.float32 and not is_traced:
+    if suits_kernels(inputs):
         given = inputs.new_empty(0, 2, len(decay)) if state is None else state
         return _InKernels.apply(reach, inputs, decay, given)  # type: ignore[no-untyped-call, no-any-return]
     return _in_torch(inputs, decay, inputs.new_zeros(1, 2, 1) if state is None else state, reach)

@@ -16,8 +16,9 @@ from spikeenv._core.spaces import as_box
 from spikeenv._envs.single import GymEnvironment
 from spikeenv.training._heads import GaussianHead, Head
 from spikeenv.training._network import Actor, BuiltInNetwork
-from spikeenv.training._neurons import CURRENT_DECAY, MEMBRANE_DECAY, THRESHOLD, Convolution
+from spikeenv.training._neurons import CURRENT_DECAY, MEMBRANE_DECAY, THRESHOLD
 from spikeenv.training._nir_check import require_same_play, unflattened
+from spikeenv.training._synapses import Convolution
 
 WRITER = "spikeenv export"
 OWN_NETWORK = (

@@ -19,7 +19,6 @@ from spikeenv.training._rollout import RewardScale, Rollout, advantages_of
 from spikeenv.training._settings import Settings
 
 _CLIP, _LONGEST_GRADIENT = 0.2, 0.5
-_FILTER_PACE = 5  # times the learning rate, for the first convolution's few and large weights
 _LONGEST_WITH_STATE = 32  # steps: a minibatch is then whole envs, and should hold several
 _SYNAPSES = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 
@@ -46,7 +45,7 @@ class Learner:
         if self._shared:
             filters = next(actor.network.parameters())
             groups[0]["params"] = [each for each in self._weights[0] if each is not filters]
-            groups.append({"params": [filters], "pace": _FILTER_PACE})
+            groups.append({"params": [filters], "pace": settings.filter_pace})
         self._optimizer = torch.optim.Adam(groups, eps=1e-5, fused=True)
         layers = [m for m in actor.network.modules() if isinstance(m, _SYNAPSES)]
         if settings.spike_penalty and not layers:

@@ -27,6 +27,7 @@ class Settings:
     epochs: int
     minibatch: int = 256
     learning_rate: float
+    filter_pace: float = 5  # times that rate, for the first convolution's few and large weights
     reach: float = 0.5  # of the surrogate gradient
     gamma: float
     gae_lambda: float
@@ -64,6 +65,7 @@ _DISCRETE = Settings(
 # The critic teaches the convolutions, and a low lambda keeps the noise out of its targets.
 _LARGE_PICTURES = replace(
     _DISCRETE,
+    hidden=(512,),  # with one spike or none from each, fewer neurons miss small details
     num_envs=32,
     rollout_steps=32,
     epochs=2,
@@ -74,7 +76,12 @@ _LARGE_PICTURES = replace(
     entropy_bonus=0.03,  # or play settles on the first rewards that it finds
 )
 _SMALL_PICTURES = replace(
-    _LARGE_PICTURES, num_envs=64, epochs=3, minibatch=512, learning_rate=2e-3, gae_lambda=0.8
+    _LARGE_PICTURES,
+    num_envs=64,
+    filter_pace=10,
+    gamma=0.98,
+    gae_lambda=0.6,
+    entropy_bonus=0.05,
 )
 
 

@@ -5,12 +5,15 @@ import pytest
 import torch
 from gymnasium import spaces
 from torch.distributions import Categorical, Normal
+from torch.nn import Linear
 
 from spikeenv._core.seeding import seeded_globals
+from spikeenv.nn import count_operations
 from spikeenv.training._heads import head_for
-from spikeenv.training._neurons import Convolution, SpikingLayer
+from spikeenv.training._neurons import SpikingLayer
 from spikeenv.training._rollout import RewardScale, advantages_of
 from spikeenv.training._settings import settings_for
+from spikeenv.training._synapses import Convolution, EventDriven
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +31,8 @@ def test_the_layer_has_snntorchs_spikes_and_gradients(dtype, memory, reach):
 
     snntorch = pytest.importorskip("snntorch")
     neurons = snntorch.Leaky(0.75, 0.5, spike_grad=box, reset_mechanism="zero").to(dtype)
-    layer, x = SpikingLayer(30, 64, memory, reach).to(dtype), 3 * torch.rand(8, 99, 30, dtype=dtype)
+    layer = SpikingLayer(Linear(30, 64), 64, memory, reach).to(dtype)
+    x = 3 * torch.rand(8, 99, 30, dtype=dtype)
     gradient, leaves = torch.randn(8, 99, 64), [x.requires_grad_(), *layer.parameters()]
     # With memory, these are two decisions of four time steps.
     decay = (-1 / (4 * torch.logspace(-3, 3, 64, 2).to(dtype))).exp() if memory else 0.5
@@ -51,7 +55,7 @@ def test_the_layer_has_snntorchs_spikes_and_gradients(dtype, memory, reach):
 @pytest.mark.parametrize("is_first", [True, False])
 @pytest.mark.parametrize(
     ("shape", "geometry"),
-    [((2, 10, 7), (1, 0)), ((2, 3, 13, 6), (2, 1)), ((4, 20), (2, 1)), ((49, 7), (4, (2, 1)))],
+    [((2, 10, 7), (1, 1)), ((2, 3, 13, 6), (2, 1)), ((4, 20), (2, 1)), ((49, 7), (4, (2, 1)))],
 )
 def test_filters_fire_as_a_dense_layer_with_the_same_synapses(shape, geometry, is_first):
     filters, size = Convolution(shape, is_first).double(), np.prod(shape).item()
@@ -61,15 +65,37 @@ def test_filters_fire_as_a_dense_layer_with_the_same_synapses(shape, geometry, i
     )
     weight = torch.conv2d(pixels, filters.weight, None, *geometry)
     assert weight.shape[1:] == filters.output_shape and weight.flatten(1).any(1).all()
-    ours, dense = (SpikingLayer(each, weight[0].numel()).double() for each in (filters, size))
+    count = weight[0].numel()
+    ours, dense = (SpikingLayer(each, count).double() for each in (filters, Linear(size, count)))
     weight, bias = weight.movedim(1, 3), filters.bias.repeat(weight[0, 0].numel())
     dense.synapses.load_state_dict({"weight": weight.flatten(1).T, "bias": bias})
     spikes = torch.rand(5, 9, size).round().double()
     assert ours(spikes).equal(dense(spikes)) and 0.1 < ours(spikes).mean() < 0.9
 
 
+@pytest.mark.parametrize(("share", "by_events"), [(0, True), (0.1, True), (0.6, False)])
+def test_event_driven_synapses_are_torchs_linear_layer(share, by_events):
+    ours, theirs = EventDriven(300, 21), Linear(300, 21)
+    ours.load_state_dict(theirs.state_dict())
+    spikes = (torch.randn(9, 4, 300) * (torch.rand(9, 4, 300) < share)).transpose(0, 1)
+    gradient, found = torch.randn(21, 9, 4).permute(2, 1, 0), []
+    for layer in (theirs, ours):
+        optimizer = torch.optim.Adam(layer.parameters(), 0.1, eps=1, fused=True)
+        currents = layer(given := spikes.clone().requires_grad_())
+        currents.backward(gradient)
+        optimizer.step()  # it walks through memory, where our weights lie in another order
+        found.append([currents, given.grad, *layer.parameters()])
+    torch.testing.assert_close(*found)
+    assert ("ByEvents" in currents.grad_fn.name()) is by_events
+    with count_operations(ours) as counted:
+        ours(spikes)
+    assert counted.multiply_accumulates == 21 * spikes.count_nonzero()
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        ours(spikes.repeat(1, 1, 2).contiguous())
+
+
 def test_an_exported_layer_computes_its_spikes():
-    layer, (example, other) = SpikingLayer(5, 9), 3 * torch.rand(2, 4, 3, 5)
+    layer, (example, other) = SpikingLayer(Linear(5, 9), 9), 3 * torch.rand(2, 4, 3, 5)
     assert torch.export.export(layer, (example,)).module()(other).equal(layer(other))
     assert not layer(other).equal(layer(example))
 
@@ -97,7 +123,7 @@ def test_a_large_reward_that_keeps_coming_counts_in_full():
 
 
 def test_a_neuron_reads_the_timing_of_its_input():
-    layer = SpikingLayer(1, 1)
+    layer = SpikingLayer(Linear(1, 1), 1)
     layer.synapses.load_state_dict({"weight": torch.tensor([[0.25]]), "bias": torch.zeros(1)})
     # Two spikes each. The membrane peaks at 0.56 when they are adjacent, and at 0.49 when not.
     trains = torch.tensor([[1.0, 1, 0, 0, 0], [1, 0, 0, 0, 1]]).T[..., None]
