@@ -61,7 +61,7 @@ def pipeline_options(pipelines: Any, shared: Mapping[str, Any]) -> dict[str, dic
         if all(key in own for own in own_options.values()):
             raise ValueError(
                 f"Every pipeline has its own {key}, so {key}={shared[key]!r} would go unused. "
-                "Leave it out, or make it one of the pipelines."
+                "Leave it out here, or in one of the pipelines."
             )
     return {name: {**shared, **own} for name, own in own_options.items()}
 

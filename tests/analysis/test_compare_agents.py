@@ -357,7 +357,11 @@ def test_workers_end_with_the_process_that_started_them(tmp_path):
         ({"drop": [0.5, 2]}, "drop must be"),
         ({"jitter": []}, "jitter is empty"),
         ({"pipelines": {"a": {}, "b": {"encoder": LATENCY}}}, "Did you mean 'encoders'"),
-        ({"pipelines": {"a": {"encoders": LATENCY}}}, "would go unused"),
+        ({"pipelines": {"a": {"encoders": LATENCY}}}, "unused. .* in one of the pipelines"),
+        ({"pipelines": {"a": {}, "b": {"budget": 10}}}, "Give budget= outside them"),
+        ({"pipelines": ["auto", "grey84"]}, "Did you mean 'gray84'"),
+        ({"pipelines": {"a": {}, "b": {"temporal": "delta"}}}, "temporal must"),
+        ({"pipelines": {"a": {}, "b": {"carry": "no"}}}, "carry must be True or False"),
         ({"pipelines": {"a": {}, "b": {"carry": True, "encoders": LATENCY}}}, "counts time"),
     ],
 )

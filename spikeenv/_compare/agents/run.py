@@ -29,6 +29,7 @@ from spikeenv._compare.table_text import printable
 from spikeenv._core.arguments import did_you_mean, flag, whole_number
 from spikeenv._core.describe import describe
 from spikeenv._core.progress import progress_bar
+from spikeenv._frames.options import FrameOptions
 from spikeenv._spikes.windows import each_encoder, neurons_of
 from spikeenv.encoders import NullEncoder
 from spikeenv.encoders._callable import check_encoder
@@ -181,6 +182,9 @@ def _checked_encoders(given: Any, carry: Any) -> dict[str, Any]:
 
 def _checked_options(train: Any, options: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The options that the learner gets. What it cannot take is refused before any run."""
+    shared = inspect.signature(compare_agents).parameters.keys() - {"options"}
+    for name in options.keys() & shared:
+        raise ValueError(f"All pipelines have the same {name}. Give {name}= outside them.")
     if train is not None:
         try:
             keywords = keywords_for(train, folder, steps=1, seed=0, **options)
@@ -192,10 +196,11 @@ def _checked_options(train: Any, options: dict[str, Any], folder: Path) -> dict[
         return options
     known = (*CHOICES, "device", "fields", "gif", *ENV_OPTIONS, *BATCH_OPTIONS)
     for name in options.keys() - known:
-        hint = did_you_mean(name, [*known, *inspect.signature(compare_agents).parameters])
+        hint = did_you_mean(name, [*known, *sorted(shared)])
         raise TypeError(
             f"compare_agents has no argument {name!r}.{hint} The reference agent takes "
             f"{', '.join(known)}."
         )
     chosen(**{name: options[name] for name in CHOICES if name in options})
+    FrameOptions(**{name: options[name] for name in ENV_OPTIONS if name in options})
     return _REFERENCE_OPTIONS | options
