@@ -411,6 +411,12 @@ def test_the_command_takes_pipelines_budgets_and_lists(tmp_path, monkeypatch):
     assert {"score_dropped(0.1)", "score_dropped(0.5)", "score_jittered"} < rows["short"].keys()
 
 
+def test_two_budgets_with_a_comma_are_not_read_as_one(capsys):
+    with pytest.raises(SystemExit):
+        main(["compare-agents", "CartPole-v1", "--budget", "20,100", "--steps", "0"])
+    assert "--budget: invalid float value: '20,100'" in capsys.readouterr().err
+
+
 class Dim(Copy):
     """Shows 100 values, which the action 1 dims from 0.8 to 0.2."""
 
