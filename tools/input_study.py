@@ -4,8 +4,9 @@ python -m tools.input_study [ID ...] [--seeds N ...]
 
 Each finished run is a line of docs/results/inputs.csv, and only the runs that it lacks are made.
 Copies on one machine share the work by themselves. On several machines, give each its own ids or
-seeds, and join their lines. Lines of other step counts are ignored; after any other change to a
-row, delete its lines. --report makes the tables and pictures from that file alone.
+seeds, and join their lines. Lines of other step counts are ignored. After any other change to a
+row, or to the trainer, delete its lines and its folders in --runs, or the old agents come back.
+--report makes the tables and pictures from that file alone.
 """
 
 import argparse
@@ -101,10 +102,13 @@ def stored(results):
 
 
 def store(results, line):
-    with results.open("a", newline="") as file:
+    """Add `line` under the CSV's own headings. A column that those lack is refused."""
+    with results.open("a+", newline="") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        writer = csv.DictWriter(file, line, lineterminator="\n")
-        if not results.stat().st_size:
+        file.seek(0)
+        headings = next(csv.reader(file), None)
+        writer = csv.DictWriter(file, headings or line, restval="nan", lineterminator="\n")
+        if not headings:
             writer.writeheader()
         writer.writerow(line)
 
@@ -127,7 +131,11 @@ def trained(env, row, seed, steps, folder):
 
 
 def run_missing(runs, root, results):
-    """Make those of `runs` that neither the CSV nor another copy of this script has."""
+    """Make those of `runs` that neither the CSV nor another copy of this script has.
+
+    Returns those that failed, by their folders.
+    """
+    failed = []
     for run in runs:
         key = key_of(*run)
         folder = root / re.sub(r"[^\w.]+", "-", "_".join(key))
@@ -142,6 +150,8 @@ def run_missing(runs, root, results):
                 continue
             except Exception:  # the other runs go on, and the next start tries this one again
                 traceback.print_exc()
+                failed.append(folder)
+    return failed
 
 
 def as_run(line):
@@ -195,14 +205,20 @@ def main(words=None):
     if unknown := set(arguments.ids) - {env for _, envs in QUESTIONS for env in envs}:
         parser.error(f"the study has no {', '.join(unknown)}")
     root, trial = arguments.runs.absolute(), arguments.trial
+    if trial is not None and trial < 1:
+        parser.error(f"--trial needs 1 step or more, got {trial}")
     results = (root if trial else DOCS / "results") / "inputs.csv"
     questions = [
         Question(rows, {env: (trial or steps, seeds) for env, (steps, seeds) in envs.items()})
         for rows, envs in QUESTIONS
     ]
     if not arguments.report:
-        runs = [run for run in planned(questions) if run[0] in (arguments.ids or run[:1])]
-        run_missing([r for r in runs if r[2] in (arguments.seeds or [r[2]])], root, results)
+        runs = [run for run in planned(questions) if not arguments.ids or run[0] in arguments.ids]
+        known = sorted({run[2] for run in runs})
+        if not (seeds := set(arguments.seeds or known)).issubset(known):
+            parser.error(f"--seeds must be among {known}, got {arguments.seeds}")
+        if failed := run_missing([run for run in runs if run[2] in seeds], root, results):
+            parser.exit(1, "".join(f"Failed: {folder}\n" for folder in failed))
         return
     if not (tables := list(recorded(questions, results))):
         parser.error(f"{results} has no runs of this study yet")
