@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from unittest import mock
 
 import torch
 from gymnasium.spaces import Discrete
@@ -84,49 +84,42 @@ def _against_snntorch(steps):
     with torch.no_grad():
         ours.scale_to(spikes)  # as training does
     filters, dense = (layer.synapses for layer in ours.layers)
-    theirs = [torch.nn.Conv2d(shape[0], 16, 3, padding=1), torch.nn.Linear(*dense.weight.T.shape)]
-    theirs[0].load_state_dict(filters.state_dict())
+    layers = torch.nn.Conv2d(shape[0], 16, 3, padding=1), torch.nn.Linear(*dense.weight.T.shape)
+    layers[0].load_state_dict(filters.state_dict())
+    channels_first = dense.weight.unflatten(1, (-1, 16)).mT.flatten(1)
     bias = dense(-ours.layers[1].usual_input)[0, 0]
-    theirs[1].load_state_dict({"weight": dense.weight, "bias": bias})
-    snntorch = peers.load("snntorch")
-    neurons = [snntorch.Synaptic(0.5, 0.75, 0.5, reset_mechanism="zero") for _ in theirs]
+    layers[1].load_state_dict({"weight": channels_first, "bias": bias})
+    # snnTorch's Synaptic would lose the input of the step after a spike.
+    leaky = peers.load("snntorch").Leaky(0.75, 0.5, reset_mechanism="zero")
 
-    def step_by_step():
-        """As snnTorch's tutorials run a network."""
-        states, outputs = [each.reset_mem() for each in neurons], []
-        for x in spikes:
-            x, *states[0] = neurons[0](theirs[0](x), *states[0])
-            x, *states[1] = neurons[1](theirs[1](x.movedim(1, 3).flatten(1)), *states[1])
-            outputs.append(x)
-        return ours.readout(torch.stack(outputs))
+    def neurons(inputs, state):
+        current, membrane = state or [torch.zeros_like(inputs)] * 2
+        fired, membrane = leaky(current := 0.5 * current + inputs, membrane)
+        return fired, (current, membrane)
 
-    def fire(cell, currents):
-        state, trains = cell.reset_mem(), []
-        for current in currents:
-            fired, *state = cell(current, *state)
-            trains.append(fired)
-        return torch.stack(trains)
-
-    def layer_by_layer():
-        """At torch's fastest: all time steps in one product, with the channels last."""
-        x = theirs[0](spikes.flatten(0, 1).contiguous(memory_format=torch.channels_last))
-        x = fire(neurons[0], x.movedim(1, 3).reshape(steps, BATCH, -1))
-        return ours.readout(fire(neurons[1], theirs[1](x)))
+    def theirs(window):
+        first, second, trains = None, None, []
+        for x in window:
+            x, first = neurons(layers[0](x), first)
+            x, second = neurons(layers[1](x.flatten(1)), second)
+            trains.append(x)
+        return ours.readout(torch.stack(trains))
 
     def run(network):
-        for module in (ours, *theirs):
+        for module in (ours, *layers):
             module.zero_grad()
-        network().square().sum().backward()
+        network(spikes).square().sum().backward()
 
-    networks = {"ours": lambda: ours(spikes), "usual": step_by_step, "tuned": layer_by_layer}
-    for network in networks.values():  # rounding may flip a spike
-        torch.testing.assert_close(network(), ours(spikes), rtol=0, atol=0.01)
-    seconds = interleaved({name: partial(run, network) for name, network in networks.items()})
-    for name, target in (("usual", 2), ("tuned", None)):
-        yield Figure(
-            f"The convolutional network at T={steps}, forward and backward: times faster than "
-            f"{name} snnTorch code",
-            seconds[name] / seconds["ours"],
-            f"{duration(seconds['ours'])}; snnTorch {duration(seconds[name])}",
-            target,
-        )
+    torch.testing.assert_close(ours(spikes), theirs(spikes), rtol=0, atol=0.01)  # a spike may flip
+    work = {"ours": lambda: run(ours), "theirs": lambda: run(theirs)}
+    work["dense"] = mock.patch("spikeenv.training._synapses._BUSY", 0)(work["ours"])
+    seconds = interleaved(work)
+    if steps == 1:  # in longer windows, too many of the untrained neurons fire
+        gain = seconds["dense"] / seconds["ours"]
+        yield Figure("`EventDriven`: the convolutional network at T=1", gain, at_least=1.15)
+    yield Figure(
+        f"The convolutional network at T={steps}, forward and backward: times faster than snnTorch",
+        seconds["theirs"] / seconds["ours"],
+        f"{duration(seconds['ours'])}; snnTorch {duration(seconds['theirs'])}",
+        2,
+    )
