@@ -112,9 +112,10 @@ def _against_snntorch(steps):
 
     torch.testing.assert_close(ours(spikes), theirs(spikes), rtol=0, atol=0.01)  # a spike may flip
     work = {"ours": lambda: run(ours), "theirs": lambda: run(theirs)}
-    work["dense"] = mock.patch("spikeenv.training._synapses._BUSY", 0)(work["ours"])
-    seconds = interleaved(work)
     if steps == 1:  # in longer windows, too many of the untrained neurons fire
+        work["dense"] = mock.patch("spikeenv.training._synapses._BUSY", 0)(work["ours"])
+    seconds = interleaved(work)
+    if "dense" in seconds:
         gain = seconds["dense"] / seconds["ours"]
         yield Figure("`EventDriven`: the convolutional network at T=1", gain, at_least=1.15)
     yield Figure(
