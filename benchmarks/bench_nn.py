@@ -114,7 +114,10 @@ def _against_snntorch(steps):
     work = {"ours": lambda: run(ours), "theirs": lambda: run(theirs)}
     if steps == 1:  # in longer windows, too many of the untrained neurons fire
         work["dense"] = mock.patch("spikeenv.training._synapses._BUSY", 0)(work["ours"])
+    work["mkl"] = mock.patch("spikeenv.training._synapses._BY_ONEDNN", False)(work["ours"])
     seconds = interleaved(work)
+    gain = seconds["mkl"] / seconds["ours"]
+    yield Figure(f"oneDNN, with AVX-512: the convolutional network at T={steps}", gain)
     if "dense" in seconds:
         gain = seconds["dense"] / seconds["ours"]
         yield Figure("`EventDriven`: the convolutional network at T=1", gain, at_least=1.15)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.backends.cpu import get_cpu_capability
+from torch.nn.functional import linear
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from spikeenv._core.aliases import Array
@@ -14,6 +16,8 @@ from spikeenv._core.jit import kernel
 from spikeenv.training._settings import SMALL_SIDE
 
 _BUSY = 0.25  # the share of inputs firing, from which torch's dense products are as fast
+# Torch multiplies matrices by MKL, which leaves AVX-512 unused on AMD's processors.
+_BY_ONEDNN = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
 
 
 def suits_kernels(values: Tensor) -> bool:
@@ -61,7 +65,13 @@ class EventDriven(torch.nn.Linear):
             fired = input.detach().numpy() != 0
             if np.count_nonzero(fired) < _BUSY * fired.size:
                 return _ByEvents.apply(np.flatnonzero(fired), input, self.weight, self.bias)  # type: ignore[no-untyped-call, no-any-return]
+            if input.requires_grad:  # in play, too few rows would pay for reordering the weights
+                return _linear(input, self.weight, self.bias)
         return super().forward(input)
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return linear(input.to_mkldnn() if _BY_ONEDNN else input, weight, bias).to_dense()
 
 
 class _ByEvents(torch.autograd.Function):
@@ -78,7 +88,7 @@ class _ByEvents(torch.autograd.Function):
         (weight,), (rows, sources, values) = ctx.saved_tensors, ctx.events
         by_row, of_weight = gradient.flatten(0, -2).contiguous(), torch.zeros_like(weight)
         _add_rows(of_weight.T.numpy(), sources, by_row.numpy(), rows, values)
-        return None, gradient @ weight, of_weight, by_row.sum(0)
+        return None, _linear(gradient, weight.T), of_weight, by_row.sum(0)
 
 
 @kernel

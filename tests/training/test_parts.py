@@ -73,8 +73,10 @@ def test_filters_fire_as_a_dense_layer_with_the_same_synapses(shape, geometry, i
     assert ours(spikes).equal(dense(spikes)) and 0.1 < ours(spikes).mean() < 0.9
 
 
+@pytest.mark.parametrize("by_onednn", sorted({False, torch.backends.mkldnn.is_available()}))
 @pytest.mark.parametrize(("share", "by_events"), [(0, True), (0.1, True), (0.6, False)])
-def test_event_driven_synapses_are_torchs_linear_layer(share, by_events):
+def test_event_driven_synapses_are_torchs_linear_layer(share, by_events, by_onednn, monkeypatch):
+    monkeypatch.setattr("spikeenv.training._synapses._BY_ONEDNN", by_onednn)
     ours, theirs = EventDriven(300, 21), Linear(300, 21)
     ours.load_state_dict(theirs.state_dict())
     spikes = (torch.randn(9, 4, 300) * (torch.rand(9, 4, 300) < share)).transpose(0, 1)
