@@ -118,6 +118,15 @@ def count(text: str) -> int:
     return int(number(text))
 
 
+def budget(text: str) -> float:
+    """A `number` among several, where 20,100 may mean two."""
+    if re.search(r",[^0]", text):
+        raise argparse.ArgumentTypeError(
+            f"{text} may be one number or several. Leave the comma out, or put a space for it."
+        )
+    return number(text)
+
+
 def words_in(given: list[str] | None) -> list[str]:
     """Words that came apart or joined by commas."""
     return " ".join(given or ()).replace(",", " ").split()

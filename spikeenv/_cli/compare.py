@@ -5,10 +5,10 @@ import argparse
 from spikeenv._cli._options import (
     add_env_options,
     add_noise_options,
+    budget,
     history_options,
     named_encoder,
     named_preprocess,
-    number,
     typed_path,
     words_in,
 )
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env_options(parser, time=DEFAULT_TIME, several=True)
     add("--steps", type=int, default=DEFAULT_STEPS, metavar="N", help="steps a seed" + default)
     add("--seeds", type=int, default=3, metavar="N", help="how many seeds" + default)
-    add("--budget", nargs="+", type=number, metavar="N", help="spikes a frame for each to spend")
+    add("--budget", nargs="+", type=budget, metavar="N", help="spikes a frame for each to spend")
     add_noise_options(parser)
     add_file_options(parser, "input R² against spikes")
 

@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from spikeenv._cli._options import add_noise_options, agent_encoder, count, typed_path, words_in
+from spikeenv._cli._options import (
+    add_noise_options,
+    agent_encoder,
+    budget,
+    count,
+    typed_path,
+    words_in,
+)
 from spikeenv._cli._table_files import add_file_options, checked_paths, write_files
 from spikeenv._cli.train import add_agent_options, agent_options
 from spikeenv._compare.agents.run import compare_agents
@@ -27,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_pipeline_options(parser)
     meaning = 'presets, or names with flags of their own, as plain= "short=--carry --time 1"'
     add("--pipelines", nargs="+", metavar="NAME=FLAGS", help=meaning)
-    add("--budget", nargs="+", type=float, metavar="N", help="input spikes a decision to spend")
+    add("--budget", nargs="+", type=budget, metavar="N", help="input spikes a decision to spend")
     add("--steps", type=count, default=100_000, metavar="N", help="env steps a run" + default)
     add("--seeds", type=int, default=5, metavar="N", help="how many seeds" + default)
     add("-o", "--output", default="runs/compare", metavar="FOLDER", help="keeps runs" + default)

@@ -411,10 +411,11 @@ def test_the_command_takes_pipelines_budgets_and_lists(tmp_path, monkeypatch):
     assert {"score_dropped(0.1)", "score_dropped(0.5)", "score_jittered"} < rows["short"].keys()
 
 
-def test_two_budgets_with_a_comma_are_not_read_as_one(capsys):
+@pytest.mark.parametrize("command", ["compare", "compare-agents"])
+def test_two_budgets_with_a_comma_are_not_read_as_one(command, capsys):
     with pytest.raises(SystemExit):
-        main(["compare-agents", "CartPole-v1", "--budget", "20,100", "--steps", "0"])
-    assert "--budget: invalid float value: '20,100'" in capsys.readouterr().err
+        main([command, "CartPole-v1", "--budget", "20,100", "--steps", "0"])
+    assert "--budget: 20,100 may be one number or several" in capsys.readouterr().err
 
 
 class Dim(Copy):
