@@ -22,7 +22,6 @@ from spikeenv._compare.agents.table import NOISES, AgentComparison
 from spikeenv._compare.arguments import by_name
 from spikeenv._compare.chart import size_for
 from spikeenv._core.arguments import whole_number
-from spikeenv.temporal import FrameDifference
 
 _ENCODERS = ["regular", "poisson", "latency", "phase", "repeat"]
 _CARRIED = ["regular", "poisson", "lif", "repeat"]
@@ -51,7 +50,6 @@ def _add_pipeline_options(parser: argparse.ArgumentParser) -> None:
     usual = f"(default {' '.join(_ENCODERS)}; with --carry, {' '.join(_CARRIED)})"
     add("--encoders", nargs="+", metavar="NAME", help=usual)
     add("--time", type=float, default=8, metavar="MS", help="spike time a decision" + default)
-    add("--difference", nargs="+", metavar="CHANNEL", help="send any of frame, on and off")
     add_agent_options(parser)
 
 
@@ -68,8 +66,6 @@ def _pipeline(text: str, shared: argparse.Namespace) -> dict[str, Any]:
     options = agent_options(own, ids[0], encoders)
     if options.pop("games") != shared.games:
         raise ValueError("All pipelines are scored on the same games. Give --games outside them.")
-    if own.difference:
-        options["temporal"] = FrameDifference(channels=words_in(own.difference))
     return options | {"encoders": encoders}
 
 

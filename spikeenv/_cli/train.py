@@ -13,9 +13,11 @@ from spikeenv._cli._options import (
     named_code,
     named_preprocess,
     typed_path,
+    words_in,
 )
 from spikeenv._core.arguments import whole_number
 from spikeenv._spikes.by_name import ENCODERS_BY_NAME
+from spikeenv.temporal import FrameDifference
 from spikeenv.training import train
 from spikeenv.training._settings import CHOICES
 
@@ -29,14 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FOLDER", help="(default runs/ID-SEED)")
     add("--resume", action="store_true", help="go on from the folder's checkpoint")
     add("--encoder", metavar="NAME", help=f"{encoders} (default regular)")
-    usual_time = "(default 5; 1 for binary pictures, if no encoder is named)"
+    usual_time = "(default 5; 1 for binary pictures under conv, if no encoder is named)"
     add("--time", type=float, metavar="MS", help=f"spike time a decision {usual_time}")
-    add(
-        "--fields",
-        choices=("auto", "learned", "fixed"),
-        default="auto",
-        help="receptive fields; auto learns them if the encoder passes a gradient" + default,
-    )
     add_agent_options(parser)
     add("--no-gif", action="store_true", help="do not draw the agent at play")
 
@@ -47,7 +43,14 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     add("--preprocess", metavar="PRESET", help="a preset, or fit (default: by the space)")
     add("--history", type=int, default=0, metavar="N", help="frames in the delta history" + default)
     add("--delta", type=int, default=1, metavar="N", help="steps between those frames" + default)
+    add("--difference", nargs="+", metavar="CHANNEL", help="send any of frame, on and off")
     add_carry_option(parser)
+    add(
+        "--fields",
+        choices=("auto", "learned", "fixed"),
+        help="receptive fields; auto learns them if the encoder passes a gradient (default auto; "
+        "in a comparison, fixed)",
+    )
     add("--network", metavar="NAME", help="dense, conv, or yours: MODULE:NAME or FILE.py:NAME")
     add("--hidden", nargs="+", type=int, metavar="N", help="the built-in dense layers' sizes")
     add("--memory", action="store_true", help="its neurons live on between decisions")
@@ -62,7 +65,9 @@ def agent_options(arguments: argparse.Namespace, env_id: str, encoders: Any) -> 
     options = history_options(arguments.history, arguments.delta)
     if arguments.preprocess is not None:
         options["preprocess"] = named_preprocess(arguments.preprocess, env_id, encoders, options)
-    flags = {name: getattr(arguments, name) for name in ("carry", "device", *CHOICES)}
+    if arguments.difference:
+        options["temporal"] = FrameDifference(channels=words_in(arguments.difference))
+    flags = {name: getattr(arguments, name) for name in ("carry", "device", "fields", *CHOICES)}
     options |= {
         name: value for name, value in flags.items() if value is not None and value is not False
     }
@@ -84,7 +89,6 @@ def run(arguments: argparse.Namespace) -> None:
         seed=whole_number("--seed", arguments.seed),
         folder=folder,
         resume=arguments.resume,
-        fields=arguments.fields,
         gif=not arguments.no_gif,
         **agent_options(arguments, arguments.id, [encoder]),
     )
