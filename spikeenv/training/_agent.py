@@ -92,6 +92,8 @@ class Agent:
 
     def __str__(self) -> str:
         costs = self.costs
+        shares = {"weights": "connection_sparsity", "activations": "activation_sparsity"}
+        zeros = [f"{costs[k]:.1%} of the {name}" for name, k in shares.items() if costs[k] >= 0]
         lines = {
             "score": _spread(self.scores),
             "random play": _spread(self.random_scores),
@@ -101,8 +103,7 @@ class Agent:
             f"of {costs['dense']:,.0f} if dense",
             "energy": f"{costs['energy'] * 1e9:,.1f} nJ a decision, in the synapses alone",
             "footprint": f"{costs['footprint']:,.0f} bytes",
-            "sparsity": f"{costs['connection_sparsity']:.1%} of the weights and "
-            f"{costs['activation_sparsity']:.1%} of the activations are zero",
+            "sparsity": f"{' and '.join(zeros)} are zero",
             "trained": f"{self.steps:,} env steps in {self.cpu_seconds:,.0f} s of CPU time",
         }
         if math.isnan(costs["footprint"]):

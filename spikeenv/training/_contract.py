@@ -15,7 +15,8 @@ _DECISIONS = 8  # enough for a spike to cross neurons that each delay it by a ti
 
 def has_state(network: nn.Module) -> bool:
     """Whether its `forward` takes `(spikes, state)`."""
-    parameters = inspect.signature(network.forward).parameters.values()
+    forward = getattr(network, "_orig_mod", network).forward  # from under torch.compile
+    parameters = inspect.signature(forward).parameters.values()
     return sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) > 1
 
 
@@ -46,15 +47,16 @@ def check(network: nn.Module, shape: tuple[int, ...], outputs: int, device: torc
         raise ValueError(f"{name} has no parameters to train. Keep layers in an nn.ModuleList.")
     spikes = torch.rand(_DECISIONS, shape[0], count, *shape[1:], device=device).lt(0.3).float()
     _call(network, 0 * spikes[0], None, outputs)  # lazy layers draw their weights now
+    # A layer of zeros blocks the gradient only until its first step.
+    zeros = [each for each in weights.values() if each.ndim > 1 and not each.any()]
+    for each in zeros:
+        nn.init.normal_(each, std=0.1)
 
     def trial(state: Any) -> tuple[list[Any], Any]:
         """The outputs and the gradients of the spikes and the weights; and the last state."""
-        leaves, results = [spikes.requires_grad_(), *weights.values()], []
+        leaves = [spikes.requires_grad_(), *weights.values()]
         with seeded_globals(0):
-            for window in spikes:
-                result, state = _call(network, window.clone(), state, outputs)
-                results.append(result)
-            found = torch.stack(results)
+            found, state = _decisions(network, spikes, state, outputs)
             loss = (found * torch.randn_like(found)).sum().requires_grad_()
         # The graph is kept, or a state kept in secret would fail in torch's words.
         return [
@@ -71,9 +73,7 @@ def check(network: nn.Module, shape: tuple[int, ...], outputs: int, device: torc
         raise ValueError(f"{name} gives NaN or infinity, as an output or a gradient.")
     _, of_spikes, *of_weights = first
     lost = [key for key, gradient in zip(weights, of_weights, strict=True) if gradient is None]
-    # A layer of zeros blocks the gradient only until its first step.
-    has_zeros = any(each.ndim > 1 and not each.any() for each in weights.values())
-    if lost or not (of_spikes is None or of_spikes.any() or has_zeros):
+    if lost or not (of_spikes is None or of_spikes.any()):
         raise ValueError(
             f"No gradient reaches {name}'s {', '.join(lost) or 'first layer'}. Give spikes a "
             "surrogate gradient and the time steps to get through, or mark fixed weights by "
@@ -89,6 +89,33 @@ def check(network: nn.Module, shape: tuple[int, ...], outputs: int, device: torc
             f"{name} starts otherwise from a state of None than from zeros, which begin each "
             "later episode. Let the state hold the difference from rest."
         )
+    if _mixes_envs(network.eval(), spikes, outputs):
+        raise ValueError(
+            f"{name} mixes envs: one's outputs follow the others' spikes. Those come as "
+            "(T, B, ...): swap axes by transpose, not by reshape, and reduce over T, not B."
+        )
+    for each in zeros:
+        nn.init.zeros_(each)
+
+
+@torch.no_grad()
+def _mixes_envs(network: nn.Module, spikes: Tensor, outputs: int) -> bool:
+    """Whether the first env's outputs change with the others' spikes, and not by noise."""
+    changed = torch.cat([spikes[:, :, :1], 1 - spikes[:, :, 1:]], 2)
+    with seeded_globals(0):
+        first, again, other = (
+            _decisions(network, each, None, outputs)[0][:, 0] for each in (spikes, spikes, changed)
+        )
+    return first.equal(again) and not first.allclose(other, 1e-3, 1e-5)
+
+
+def _decisions(network: nn.Module, spikes: Tensor, state: Any, outputs: int) -> tuple[Tensor, Any]:
+    """The outputs on consecutive windows, `(S, T, B, ...)`, and the last state."""
+    results = []
+    for window in spikes:
+        result, state = _call(network, window.clone(), state, outputs)
+        results.append(result)
+    return torch.stack(results), state
 
 
 def _call(network: nn.Module, spikes: Tensor, state: Any, outputs: int) -> tuple[Tensor, Any]:

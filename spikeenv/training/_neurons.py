@@ -56,7 +56,7 @@ class SpikingLayer(torch.nn.Module):
             decay = inputs.new_full(inputs.shape[2:], CURRENT_DECAY)
             return lif(inputs, decay, None, self.reach)[0]
         decay = (-1 / len(inputs) / self.time_constants).exp()
-        state = inputs.new_zeros(inputs.shape[1], 2, len(decay)) if state is None else state
+        state = decay.new_zeros(inputs.shape[1], 2, len(decay)) if state is None else state
         return lif(inputs * ((1 - decay) / (1 - CURRENT_DECAY)), decay, state, self.reach)
 
 

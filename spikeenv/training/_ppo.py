@@ -27,11 +27,10 @@ class Learner:
     """Plays rollouts with `actor`, and improves it on them. See `Task` for `counts_lives`."""
 
     def __init__(self, actor: Actor, settings: Settings, counts_lives: bool) -> None:
-        self._actor, self._settings, self.has_state = actor, settings, actor.has_state
-        self._counts_lives = counts_lives
+        self._actor, self._settings, self._counts_lives = actor, settings, counts_lives
         self._shared: Any = actor.network.layers[-1] if is_convolutional(actor.network) else None
         self._state = None
-        if self.has_state:
+        if self._actor.has_state:
             silence = torch.zeros(
                 actor.spikes.encoder.steps, settings.num_envs, *actor.inputs.shape
             )
@@ -60,7 +59,7 @@ class Learner:
             "critic": self._critic,
             "optimizer": self._optimizer,
             "reward_scale": self._scale,
-            **({"state": self} if self.has_state else {}),
+            **({"state": self} if self._actor.has_state else {}),
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -74,7 +73,7 @@ class Learner:
     def _memory(self) -> Tensor:
         """The state as `(B, N)` values in [-1, 1]. The critic must know what the actor recalls."""
         count = self._settings.num_envs
-        if not (parts := self.has_state and parts_of(self._state)):
+        if not (parts := parts_of(self._state)):
             return torch.empty(count, 0)
         parts = parts[-1:] if self._shared else parts
         return torch.cat([part.reshape(count, -1).float().cpu() for part in parts], 1).tanh()
@@ -116,9 +115,8 @@ class Learner:
     ) -> tuple[Rollout, Info]:
         """Play on from the observation in `info`. Also returns the info to go on from."""
         steps = min(steps, self._settings.rollout_steps)
-        steps = min(steps, _LONGEST_WITH_STATE) if self.has_state else steps
+        steps = min(steps, _LONGEST_WITH_STATE) if self._actor.has_state else steps
         actor, seen, played = self._actor, [], list[Any]()
-        self._state = zeroed(self._state, torch.as_tensor(info["first"]))
         start = map_state(torch.clone, self._state)
         while True:
             frames, first = torch.from_numpy(info["delta_obs"]), torch.as_tensor(info["first"])
@@ -173,9 +171,9 @@ class Learner:
         """An epoch's present outputs and features, each with their places among `_samples`."""
         counted = ~rollout.was_reset
         steps, envs = counted.nonzero().T
-        order = torch.randperm(counted.shape[1] if self.has_state else len(steps))
+        order = torch.randperm(counted.shape[1] if self._actor.has_state else len(steps))
         for batch in order.tensor_split(max(1, round(len(steps) / self._settings.minibatch))):
-            if self.has_state:  # whole envs, so that gradients pass back through their decisions
+            if self._actor.has_state:  # whole envs, so that gradients pass back through time
                 own = batch.sort().values
                 frames, keys = rollout.frames[:-1, own], rollout.keys[:, own]
                 state = map_state(operator.itemgetter(own), rollout.state)

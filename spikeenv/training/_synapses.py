@@ -56,12 +56,13 @@ class EventDriven(torch.nn.Linear):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
-        # In memory, the weights of one input lie together.
+        # In memory, the weights of one input lie together, or else this is a plain `Linear`.
         self.weight = torch.nn.Parameter(self.weight.detach().T.contiguous().T)
 
     def forward(self, input: Tensor) -> Tensor:
         # Torch refuses another width, for which the kernel would read outside the weights.
-        if suits_kernels(input) and input.shape[-1] == self.in_features:
+        is_by_input = input.shape[-1] == self.in_features and self.weight.T.is_contiguous()
+        if is_by_input and suits_kernels(input):
             fired = input.detach().numpy() != 0
             if np.count_nonzero(fired) < _BUSY * fired.size:
                 return _ByEvents.apply(np.flatnonzero(fired), input, self.weight, self.bias)  # type: ignore[no-untyped-call, no-any-return]
@@ -71,7 +72,10 @@ class EventDriven(torch.nn.Linear):
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return linear(input.to_mkldnn() if _BY_ONEDNN else input, weight, bias).to_dense()
+    is_barred = torch.is_anomaly_enabled() or torch.is_autocast_enabled("cpu")  # they would raise
+    if _BY_ONEDNN and torch.backends.mkldnn.enabled and not is_barred:
+        return linear(input.to_mkldnn(), weight, bias).to_dense()
+    return linear(input, weight, bias)
 
 
 class _ByEvents(torch.autograd.Function):

@@ -103,6 +103,7 @@ class Task:
         with self.single(**self.env_options) as env:
             self.action_space, marks = env.action_space, through_fields(env)
             is_unscaled = "preprocess" not in given and not frames_of(env).given_temporal
+            is_unscaled &= network == "dense" or not _is_picture(env.frame_space.shape)
             if stored:  # whether preprocess was given then shows in how many values had fields
                 require_same(stored.env_config, frames_of(env).config)
                 means = stored.checkpoint["parts"]["network"].get("inputs.norm.mean", ())
@@ -111,7 +112,7 @@ class Task:
             self._through_fields = through_fields(env, unscaled) & (not self._is_fixed)
             self._frame_space = env.frame_space
         shape = input_shape(self._through_fields)
-        is_picture = len(shape) > 1 and min(shape[-2:]) >= _SHORTEST_SIDE
+        is_picture = _is_picture(shape)
         if network is None:
             is_conv = stored.arguments.get("network") == "conv" if stored else is_picture
             network = "conv" if is_conv else "dense"
@@ -237,6 +238,10 @@ class Task:
             return options | {"preprocess": [*parsed.preprocess, fields]}
         stages = getattr(parsed.temporal_stage, "stages", [parsed.temporal_stage])
         return options | {"history_length": None, "delta": 1, "temporal": [*stages, fields]}
+
+
+def _is_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 1 and min(shape[-2:]) >= _SHORTEST_SIDE
 
 
 def _input_options(

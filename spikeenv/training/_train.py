@@ -22,7 +22,7 @@ from spikeenv.training import _report
 from spikeenv.training._agent import Agent
 from spikeenv.training._evaluate import assess
 from spikeenv.training._heads import head_for
-from spikeenv.training._network import Actor, Player, network_for
+from spikeenv.training._network import Actor, Player, is_convolutional, network_for
 from spikeenv.training._ppo import Learner
 from spikeenv.training._run import Run
 from spikeenv.training._settings import CHOICES, TRAINING_SEEDS, chosen
@@ -56,7 +56,7 @@ def train(
     Args:
         env: An id, or a function that makes an env. Its actions must be discrete or a Box.
         encoder: What makes the network's input spikes; by default `RegularEncoder(time=5)`, or
-            `time=1` for a binary picture in the convolutional network.
+            `time=1` for a binary picture in the built-in convolutional network.
         steps: Env steps to train for, summed over the 16 to 64 envs and rounded up to a multiple.
         seed: Decides the whole run. Torch's global generator is left as it was.
         folder: Gets `checkpoint.pt`, `summary.json`, `curve.png` and `play.gif`. None for no files.
@@ -125,6 +125,8 @@ def train(
                 if run.steps < steps or not resume:
                     _learn(learner, task, envs, info, run, steps, saves=path is not None)
             steps, curve = run.steps, run.games
+        for weights in made.parameters() if is_convolutional(made) else ():
+            weights.data = weights.data.contiguous()  # as tools such as torch's pruning need them
         env_options = task.options_for(actor)
         figures = kept = stored.figures(steps, games) if stored else None
         if figures is None:

@@ -12,11 +12,13 @@ import pytest
 import torch
 from gymnasium import spaces
 from torch import nn
+from torch.nn.utils import prune
 
 import spikeenv
 from spikeenv._cli import main
 from spikeenv.encoders import BernoulliEncoder, RegularEncoder, RepeatEncoder
 from spikeenv.training import _ppo, _train, evaluate, load, train
+from spikeenv.training._contract import has_state
 from spikeenv.training._network import BuiltInNetwork
 from spikeenv.training._settings import TRAINING_SEEDS
 from tests import peers
@@ -176,6 +178,24 @@ def test_pictures_get_convolutions_and_binary_ones_one_time_step(picture, networ
     assert agent.env_options["encoder"] == RegularEncoder(time)
 
 
+@pytest.mark.parametrize(("network", "shape"), [(None, (1, 8, 9)), ("dense", (720,))])
+def test_a_small_float_picture_gets_no_fields_unless_the_network_is_dense(network, shape, tmp_path):
+    make = functools.partial(Noise, (8, 9))
+    train(make, steps=0, network=network, folder=tmp_path, **QUICK)
+    agent = load(tmp_path, make)
+    assert spikeenv.GymEnvironment(make(), **agent.env_options).frame_space.shape == shape
+    assert isinstance(agent.network.layers[0].synapses, nn.Linear if network else nn.Conv2d)
+
+
+def test_torchs_own_tools_work_on_the_convolutional_network():
+    with torch.autograd.set_detect_anomaly(True):
+        agent = train(lambda: Noise((2, 7, 9)), steps=128, hidden=8, memory=True, **QUICK)
+    prune.l1_unstructured(agent.network.layers[1].synapses, "weight", 0.5)
+    assert agent.network.layers[1].synapses.weight.count_nonzero() == 16 * 7 * 9 * 8 / 2
+    with torch.autocast("cpu"):
+        assert agent.network(torch.ones(5, 3, 2, 7, 9), None)[0].shape == (3, 2)
+
+
 def test_a_resumed_run_keeps_the_network_and_the_rules_that_it_was_given(tmp_path):
     make, rules = functools.partial(Noise, (2, 5, 5)), spikeenv.EpisodeRules(frameskip=2)
     train(make, steps=0, folder=tmp_path, preprocess=None, network="conv", episode=rules, **QUICK)
@@ -191,7 +211,9 @@ def test_the_commands_know_minatars_ids_and_leave_the_encoder_to_train(tmp_path,
 
     flags = ["--games=1", "--no-gif"]
     with unregistered():
-        assert main(["train", "MinAtar/Breakout-v1", "--steps=32", f"-o={tmp_path}", *flags]) == 0
+        command = ["train", "MinAtar/Breakout-v1", "--steps=32", "--difference", "on,off"]
+        assert main([*command, f"-o={tmp_path}", *flags]) == 0
+    assert load(tmp_path).network.layers[0].synapses.in_channels == 2 * 4
     assert "RegularEncoder(time=1" in capsys.readouterr().out
     assert json.loads((tmp_path / "summary.json").read_text())["network"] == "conv"
     saved = torch.load(tmp_path / "checkpoint.pt")
@@ -312,6 +334,12 @@ def from_below(self, spikes, state):
     return self.readout(state), state
 
 
+def blind_from_zeros(shape, outputs):
+    made = varied(fire=lambda _, x: x.sign())(shape, outputs)
+    nn.init.zeros_(made.readout.weight)
+    return made
+
+
 @pytest.mark.parametrize(
     ("network", "words"),
     [
@@ -327,6 +355,8 @@ def from_below(self, spikes, state):
             "reaches Mine's synapses.weight, synapses.bias",
         ),
         (varied(fire=lambda _, x: x.sign()), "No gradient reaches Mine's first layer"),
+        (blind_from_zeros, "No gradient reaches Mine's first layer"),
+        (varied(fire=lambda _, x: x.view(-1, len(x), 8).transpose(0, 1)), "Mine mixes envs"),
         (varied(forward=torch.no_grad()(Rates.forward)), "No gradient.*readout.weight"),
         (varied(fire=lambda _, x: x.sqrt()), "NaN"),
         (lambda shape, n: nn.Flatten(), "no parameters"),
@@ -364,6 +394,20 @@ def test_noise_lazy_and_fixed_layers_and_a_readout_of_zeros_are_within_the_contr
 
     agent = train(Match, steps=64, network=network, **QUICK)
     assert agent.network.readout.weight.any() and not agent.network.training
+    assert not train(Match, steps=0, network=network, **QUICK).network.readout.weight.any()
+
+
+def test_batch_norm_does_not_count_as_mixing_envs():
+    def network(shape, outputs):
+        made = varied(fire=lambda self, x: self.norm(x.mT).mT)(shape, outputs)
+        made.norm = nn.BatchNorm1d(8)
+        return made
+
+    assert train(Match, steps=64, network=network, **QUICK).network.norm.running_mean.any()
+
+
+def test_a_compiled_module_keeps_its_state():
+    assert has_state(torch.compile(Sums((2,), 2), backend="eager"))
 
 
 def test_a_spike_penalty_thins_the_spikes_of_the_input_and_the_layer():
