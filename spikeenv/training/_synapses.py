@@ -17,7 +17,7 @@ from spikeenv.training._settings import SMALL_SIDE
 
 _BUSY = 0.25  # the share of inputs firing, from which torch's dense products are as fast
 # Torch multiplies matrices by MKL, which leaves AVX-512 unused on AMD's processors.
-_BY_ONEDNN = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
+_BY_ONEDNN = get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 
 
 def suits_kernels(values: Tensor) -> bool:
