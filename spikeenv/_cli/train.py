@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time", type=float, metavar="MS", help=f"spike time a decision {usual_time}")
     add_agent_options(parser)
     add("--no-gif", action="store_true", help="do not draw the agent at play")
+    parser.set_defaults(fields="auto")
 
 
 def add_agent_options(parser: argparse.ArgumentParser) -> None:
