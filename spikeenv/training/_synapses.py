@@ -47,7 +47,8 @@ class Convolution(torch.nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         flat = input.reshape(*input.shape[:2], self.in_channels, -1).mT if self.is_first else input
-        pictures = flat.contiguous().view(-1, *self.sides, self.in_channels).movedim(3, 1)
+        # Made anew from one axis, or a lone channel's stride would not show that it comes last.
+        pictures = flat.ravel().view(-1, *self.sides, self.in_channels).movedim(3, 1)
         return super().forward(pictures).movedim(1, 3).reshape(*input.shape[:2], -1)
 
 

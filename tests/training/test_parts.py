@@ -73,6 +73,19 @@ def test_filters_fire_as_a_dense_layer_with_the_same_synapses(shape, geometry, i
     assert ours(spikes).equal(dense(spikes)) and 0.1 < ours(spikes).mean() < 0.9
 
 
+@pytest.mark.parametrize("shape", [(80, 80), (1, 80, 80), (3, 80, 80)])
+def test_pictures_are_convolved_with_their_channels_last(shape, monkeypatch):
+    made = []
+
+    def conv2d(*arguments):
+        made.append(torch.conv2d(*arguments))
+        return made[-1]
+
+    monkeypatch.setattr(torch.nn.functional, "conv2d", conv2d)
+    Convolution(shape, is_first=True)(torch.ones(1, 4, *shape))
+    assert made[0].is_contiguous(memory_format=torch.channels_last)
+
+
 @pytest.mark.parametrize("by_onednn", sorted({False, torch.backends.mkldnn.is_available()}))
 @pytest.mark.parametrize(("share", "by_events"), [(0, True), (0.1, True), (0.6, False)])
 def test_event_driven_synapses_are_torchs_linear_layer(share, by_events, by_onednn, monkeypatch):
