@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from spikeenv._core.aliases import Info
-from spikeenv._core.spaces import is_built_in
 from spikeenv._envs.batch.environment import BatchedEnvironment
 from spikeenv.training._contract import map_state, parts_of, zeroed
 from spikeenv.training._network import Actor, critic_for, is_convolutional
@@ -78,31 +77,18 @@ class Learner:
         parts = parts[-1:] if self._shared else parts
         return torch.cat([part.reshape(count, -1).float().cpu() for part in parts], 1).tanh()
 
-    def _kept(self, frames: Tensor, keys: Any) -> Tensor:
-        """What a rollout keeps of `frames`: for convolutions, their spikes `(B, T, H, W, C)`.
-
-        Pictures are large, and in that order and as bytes they are soonest ready in each epoch.
-        """
-        if not self._shared:
-            return frames
-        spikes: Tensor = self._actor.spikes(frames, keys)
-        if is_built_in(encoder := self._actor.spikes.encoder) and not encoder.analog:
-            spikes = spikes.byte()
-        pictures = spikes.view(*spikes.shape[:2], -1, *spikes.shape[-2:])
-        return pictures.permute(1, 0, 3, 4, 2).contiguous()
-
-    def _decide(self, kept: Tensor, keys: Any, *past: Any) -> tuple[Tensor, Tensor, Any]:
+    def _decide(self, frames: Tensor, keys: Any, *past: Any) -> tuple[Tensor, Tensor, Any]:
         """The actor's outputs, the features that the critic shares with it, and its last state.
 
         A critic that read pictures by itself would double the work. So it reads the currents of the
         convolutional network's last layer, and its errors teach that network what to look for.
         """
         if not self._shared:
-            outputs, state = self._actor(kept, keys, *past)
+            outputs, state = self._actor(frames, keys, *past)
             return outputs, torch.empty(len(outputs), 0), state
         currents: list[Tensor] = []
         with self._shared.probe.register_forward_pre_hook(lambda _, x: currents.extend(x)):
-            outputs, state = self._actor.decide(kept.permute(1, 0, 4, 2, 3), *past)
+            outputs, state = self._actor(frames, keys, *past)
         return outputs, torch.cat(currents, 1).mean(0).cpu(), state
 
     @torch.no_grad()
@@ -125,7 +111,6 @@ class Learner:
             memory, features = self._memory(), torch.empty(len(first), 0)
             if goes_on or self._shared:  # the last observation is needed only for its value
                 keys = actor.spikes.keys_of(info, goes_on)
-                frames = self._kept(frames, keys)
                 outputs, features, state = self._decide(frames, keys, self._state, first[None])
             seen.append((frames, first, lives, memory, features))
             if not goes_on:

@@ -16,7 +16,7 @@ _WILD = 100  # times the usual reward
 class Rollout(NamedTuple):
     """S steps of B envs, `(S, B, ...)`. The first five go on to the next observation."""
 
-    frames: Tensor  # or their spikes: see `Learner._kept`
+    frames: Tensor
     first: Tensor
     lives: Tensor
     memories: Tensor  # the network's state before each decision, flat
