@@ -14,6 +14,7 @@ from spikeenv.nn import GaussianFields, Spikes
 from spikeenv.training._network import BuiltInNetwork
 from spikeenv.training._neurons import SpikingLayer, _in_torch
 from spikeenv.training._settings import settings_for
+from spikeenv.training._synapses import _BY_ONEDNN
 from tests import peers
 
 BATCH, VALUES, FIELDS, SIGMA = 256, 17, 10, 0.15**0.5
@@ -113,14 +114,13 @@ def _against_snntorch(steps):
     torch.testing.assert_close(ours(spikes), theirs(spikes), rtol=0, atol=0.01)  # a spike may flip
     work = {"ours": lambda: run(ours), "theirs": lambda: run(theirs)}
     if steps == 1:  # in longer windows, too many of the untrained neurons fire
-        work["dense"] = mock.patch("spikeenv.training._synapses._BUSY", 0)(work["ours"])
-    work["mkl"] = mock.patch("spikeenv.training._synapses._BY_ONEDNN", False)(work["ours"])
+        work["`EventDriven`"] = mock.patch("spikeenv.training._synapses._BUSY", 0)(work["ours"])
+    if _BY_ONEDNN:
+        work["oneDNN"] = mock.patch("spikeenv.training._synapses._BY_ONEDNN", False)(work["ours"])
     seconds = interleaved(work)
-    gain = seconds["mkl"] / seconds["ours"]
-    yield Figure(f"oneDNN, with AVX-512: the convolutional network at T={steps}", gain)
-    if "dense" in seconds:
-        gain = seconds["dense"] / seconds["ours"]
-        yield Figure("`EventDriven`: the convolutional network at T=1", gain, at_least=1.15)
+    for shortcut in list(work)[2:]:  # timed without it
+        gain = seconds[shortcut] / seconds["ours"]
+        yield Figure(f"{shortcut}: the convolutional network at T={steps}", gain, at_least=1.15)
     yield Figure(
         f"The convolutional network at T={steps}, forward and backward: times faster than snnTorch",
         seconds["theirs"] / seconds["ours"],
