@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
 from torch.backends.cpu import get_cpu_capability
 from torch.nn.functional import linear
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
@@ -23,7 +24,7 @@ _BY_ONEDNN = get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_avail
 def suits_kernels(values: Tensor) -> bool:
     """Whether a kernel can read `values`, and no compiler or counter must see torch's operators."""
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    is_watched = is_traced or is_in_torch_dispatch_mode()
+    is_watched = is_traced or is_in_torch_dispatch_mode() or _are_functorch_transforms_active()
     return values.is_cpu and values.dtype is torch.float32 and not is_watched
 
 

@@ -190,6 +190,14 @@ def test_a_small_float_picture_gets_no_fields_unless_the_network_is_dense(networ
 def test_torchs_own_tools_work_on_the_convolutional_network():
     with torch.autograd.set_detect_anomaly(True):
         agent = train(lambda: Noise((2, 7, 9)), steps=128, hidden=8, memory=True, **QUICK)
+    spikes = torch.eye(7, 9).repeat(5, 3, 2, 1, 1).requires_grad_()
+
+    def first_logit(spikes):
+        return agent.network(spikes, None)[0][:, 0].sum()
+
+    (saliency,) = torch.autograd.grad(first_logit(spikes), spikes)
+    assert saliency.any()
+    torch.testing.assert_close(torch.func.grad(first_logit)(spikes), saliency, rtol=1e-3, atol=1e-8)
     prune.l1_unstructured(agent.network.layers[1].synapses, "weight", 0.5)
     assert agent.network.layers[1].synapses.weight.count_nonzero() == 16 * 7 * 9 * 8 / 2
     with torch.autocast("cpu"):
