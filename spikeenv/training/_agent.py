@@ -107,7 +107,9 @@ class Agent:
             "trained": f"{self.steps:,} env steps in {self.cpu_seconds:,.0f} s of CPU time",
         }
         if math.isnan(costs["footprint"]):
-            del lines["footprint"], lines["sparsity"]
+            del lines["footprint"]
+        if not zeros:
+            del lines["sparsity"]
         return "\n".join(f"{name:14}{text}" for name, text in lines.items())
 
 
