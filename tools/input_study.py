@@ -190,6 +190,9 @@ def picture(tables, y, x):
     parts = figure.subfigures(len(tables), squeeze=False, height_ratios=heights)
     for table, part in zip(tables, parts.flat, strict=True):
         table.plot(y, x=x, ax=part.add_subplot())
+    for panel in figure.axes:
+        if "Pendulum" in panel.get_title():  # its best row would flatten the others
+            panel.set_yscale("log")
     return figure
 
 

@@ -1,6 +1,7 @@
 """The study's tool, with a stand-in for the training."""
 
 import fcntl
+import re
 import shutil
 
 import pytest
@@ -32,6 +33,13 @@ def test_it_goes_on_from_the_csv_alone_and_leaves_a_run_to_the_copy_that_has_it(
     study.run_missing(runs, root, results)
     (table,) = study.recorded(questions, results)
     assert calls == [0, 2, 1] and "| a / b | 3 | 10.0 |" in study.as_markdown(table)
+
+
+def test_the_page_has_the_tables_of_the_recorded_runs():
+    page = (study.DOCS / "choosing-an-encoder.md").read_text("utf-8")
+    tables = study.recorded(study.QUESTIONS, study.DOCS / "results/inputs.csv")
+    shown = re.findall(r"<!-- inputs -->\n((?:\|.*\n)*)", page)
+    assert shown == list(map(study.as_markdown, tables)) and len(shown) == 2
 
 
 def test_figures_are_never_stored_under_other_headings(tmp_path):
