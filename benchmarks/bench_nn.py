@@ -113,12 +113,13 @@ def _against_snntorch(steps):
 
     torch.testing.assert_close(ours(spikes), theirs(spikes), rtol=0, atol=0.01)  # a spike may flip
     work = {"ours": lambda: run(ours), "theirs": lambda: run(theirs)}
+    without = {}
     if steps == 1:  # in longer windows, too many of the untrained neurons fire
-        work["`EventDriven`"] = mock.patch("spikeenv.training._synapses._BUSY", 0)(work["ours"])
+        without["`EventDriven`"] = mock.patch("spikeenv.training._synapses._BUSY", 0)
     if _BY_ONEDNN:
-        work["oneDNN"] = mock.patch("spikeenv.training._synapses._BY_ONEDNN", False)(work["ours"])
-    seconds = interleaved(work)
-    for shortcut in list(work)[2:]:  # timed without it
+        without["oneDNN"] = mock.patch("spikeenv.training._synapses._BY_ONEDNN", False)
+    seconds = interleaved(work | {name: patch(work["ours"]) for name, patch in without.items()})
+    for shortcut in without:
         gain = seconds[shortcut] / seconds["ours"]
         yield Figure(f"{shortcut}: the convolutional network at T={steps}", gain, at_least=1.15)
     yield Figure(

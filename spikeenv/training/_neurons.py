@@ -10,7 +10,7 @@ from torch.nn import Conv2d, Linear
 from spikeenv._core.aliases import Array
 from spikeenv._core.jit import kernel
 from spikeenv.nn._operations import counted_as
-from spikeenv.training._synapses import suits_kernels
+from spikeenv.training._synapses import refuse_second_order, suits_kernels
 
 # PopSAN's neurons.
 CURRENT_DECAY, MEMBRANE_DECAY, THRESHOLD = 0.5, 0.75, 0.5
@@ -92,6 +92,7 @@ class _InKernels(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor, None, Tensor]:
+        refuse_second_order()
         of_spikes, of_state = (each.contiguous().numpy() for each in gradients)
         of_inputs = torch.empty(of_spikes.shape)
         of_state = _backward(ctx.flags, ctx.decay, of_spikes, of_state, of_inputs.numpy())

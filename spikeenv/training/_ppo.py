@@ -3,7 +3,7 @@
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -83,13 +83,10 @@ class Learner:
         A critic that read pictures by itself would double the work. So it reads the currents of the
         convolutional network's last layer, and its errors teach that network what to look for.
         """
-        if not self._shared:
+        with _inputs_of([self._shared.probe] if self._shared else []) as currents:
             outputs, state = self._actor(frames, keys, *past)
-            return outputs, torch.empty(len(outputs), 0), state
-        currents: list[Tensor] = []
-        with self._shared.probe.register_forward_pre_hook(lambda _, x: currents.extend(x)):
-            outputs, state = self._actor(frames, keys, *past)
-        return outputs, torch.cat(currents, 1).mean(0).cpu(), state
+        features = torch.cat(currents, 1).mean(0) if currents else torch.empty(len(outputs), 0)
+        return outputs, features.cpu(), state
 
     @torch.no_grad()
     def collect(
@@ -131,7 +128,8 @@ class Learner:
         samples = self._samples(rollout)
         if len(samples[0]) < 2:
             return {}
-        with self._training() as spikes:
+        with contextlib.ExitStack() as undo, _inputs_of(self._penalised) as spikes:
+            undo.callback(self._actor.network.train().eval)
             for _ in range(settings.epochs):
                 figures = [
                     self._step(outputs, features, spikes, *(column[batch] for column in samples))
@@ -141,16 +139,6 @@ class Learner:
         self._actor.inputs.update(rollout.frames[:-1], ~rollout.was_reset)
         means = torch.stack(figures).mean(0).tolist()
         return dict(zip(("value_loss", "entropy", "kl"), means, strict=True))
-
-    @contextlib.contextmanager
-    def _training(self) -> Iterator[list[Tensor]]:
-        """Training mode, with a list that gets the spikes that the penalty is on."""
-        spikes: list[Tensor] = []
-        with contextlib.ExitStack() as undo:
-            undo.callback(self._actor.network.train().eval)
-            for layer in self._penalised:
-                undo.enter_context(layer.register_forward_pre_hook(lambda _, x: spikes.extend(x)))
-            yield spikes
 
     def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """An epoch's present outputs and features, each with their places among `_samples`."""
@@ -221,3 +209,13 @@ class Learner:
         self._optimizer.step()
         with torch.no_grad():
             return torch.stack([value_loss, entropy, (ratio - 1 - log_ratio).mean()])
+
+
+@contextlib.contextmanager
+def _inputs_of(modules: Iterable[torch.nn.Module]) -> Iterator[list[Tensor]]:
+    """A list that gets whatever `modules` are called on."""
+    inputs: list[Tensor] = []
+    with contextlib.ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(lambda _, x: inputs.extend(x)))
+        yield inputs

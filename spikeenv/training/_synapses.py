@@ -28,6 +28,15 @@ def suits_kernels(values: Tensor) -> bool:
     return values.is_cpu and values.dtype is torch.float32 and not is_watched
 
 
+def refuse_second_order() -> None:
+    """For a kernel's backward pass, which autograd cannot follow."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "The built-in network's float32 kernels do not support create_graph=True. Take that "
+            "gradient with torch.func.grad, or use network.double()."
+        )
+
+
 class Convolution(torch.nn.Conv2d):
     """Filters on pictures of `shape`, `(T, B, ...)`, with a stride if those are large.
 
@@ -91,6 +100,7 @@ class _ByEvents(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor, Tensor]:
+        refuse_second_order()
         (weight,), (rows, sources, values) = ctx.saved_tensors, ctx.events
         by_row, of_weight = gradient.flatten(0, -2).contiguous(), torch.zeros_like(weight)
         _add_rows(of_weight.T.numpy(), sources, by_row.numpy(), rows, values)

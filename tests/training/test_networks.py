@@ -1,5 +1,6 @@
 """The user's own network, and the built-in one's settings."""
 
+import copy
 import functools
 import json
 import re
@@ -198,6 +199,15 @@ def test_torchs_own_tools_work_on_the_convolutional_network():
     (saliency,) = torch.autograd.grad(first_logit(spikes), spikes)
     assert saliency.any()
     torch.testing.assert_close(torch.func.grad(first_logit)(spikes), saliency, rtol=1e-3, atol=1e-8)
+    with pytest.raises(RuntimeError, match=r"create_graph=True.*torch\.func\.grad.*double"):
+        torch.autograd.grad(first_logit(spikes), spikes, create_graph=True)
+    readout, wide = agent.network.readout.weight, copy.deepcopy(agent.network).double()
+    (first,) = torch.autograd.grad(torch.func.grad(first_logit)(spikes).square().sum(), readout)
+    logit = wide(spikes.double(), None)[0][:, 0].sum()
+    (slope,) = torch.autograd.grad(logit, spikes, create_graph=True)
+    (second,) = torch.autograd.grad(slope.square().sum(), wide.readout.weight)
+    assert first.any()
+    torch.testing.assert_close(first, second.float(), rtol=1e-3, atol=1e-8)
     prune.l1_unstructured(agent.network.layers[1].synapses, "weight", 0.5)
     assert agent.network.layers[1].synapses.weight.count_nonzero() == 16 * 7 * 9 * 8 / 2
     with torch.autocast("cpu"):
