@@ -31,18 +31,20 @@ notebooks: $(VENV)/.notebooks
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks --ip 127.0.0.1 --LabApp.news_url=None \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(ARGS)
 
-$(VENV)/.base: pyproject.toml $(CONSTRAINTS)
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "spikeenv needs Python 3.11 or later: run make PYTHON=/path/to/python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV); this takes a minute or more."
+
+$(VENV)/.base: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.notebooks: $(VENV)/.base
+$(VENV)/.notebooks: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
 	$(INSTALL) --editable '.[notebooks]'
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.base requirements/dev.txt requirements/peers.txt
+$(VENV)/.dev: pyproject.toml $(CONSTRAINTS) requirements/dev.txt requirements/peers.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[notebooks,ray]' --requirement requirements/dev.txt
 	$(INSTALL) --no-deps --ignore-requires-python --requirement requirements/peers.txt
 	touch $@

@@ -1,53 +1,53 @@
-"""Installs the wheel, and the project from its git URL, and runs the demo from a user's folder.
+"""Installs the last commit as users do, from its git URL and as a wheel, and runs the demo.
 
-Each goes into a folder of its own and borrows the running interpreter's dependencies.
+It has a venv of its own, with no extras, so it also shows that the declared dependencies suffice.
 """
 
-import os
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import venv
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
 
 
-def run(*command: object, **options) -> None:
-    subprocess.run([sys.executable, *map(str, command)], check=True, **options)
-
-
-def check(source: object, scratch: Path) -> None:
-    target, folder = scratch / "installed", scratch / "user"
-    run("-m", "pip", "install", "--quiet", "--no-deps", "--target", target, source)
+def check(home: Path, *command: object) -> None:
+    """Whether the venv at `home` has all of the package's files, and `command` runs the demo."""
+    installed = Path(sysconfig.get_path("purelib", "venv", {"base": home})) / "spikeenv"
     missing = [
         path
-        for package, inside in (("spikeenv", "spikeenv"), ("encoders", "spikeenv/encoders"))
+        for source, target in (("spikeenv", installed), ("encoders", installed / "encoders"))
         for path in subprocess.check_output(
-            ["git", "ls-files"], cwd=ROOT / package, text=True
+            ["git", "ls-files"], cwd=ROOT / source, text=True
         ).split()
-        if not (target / inside / path).exists()
+        if not (target / path).exists()
     ]
     if missing:
-        sys.exit(f"{source} lacks {missing}; see the packages in pyproject.toml.")
-    folder.mkdir()
+        sys.exit(f"The installed package lacks {missing}; see the packages in pyproject.toml.")
+    folder = Path(tempfile.mkdtemp(dir=home))
     (folder / "encoders.py").write_text("raise SystemExit('the user\\'s encoders.py was imported')")
-    # -S leaves out the editable install, which would hide what the wheel lacks.
-    paths = os.pathsep.join([str(target), sysconfig.get_path("purelib")])
-    environment = {**os.environ, "PYTHONPATH": paths}
-    for command in (["-m", "spikeenv"], [target / "bin" / "spikeenv"]):
-        run("-S", *command, "demo", "--steps", 8, cwd=folder, env=environment)
-        (gif,) = folder.glob("*.gif")
-        gif.unlink()
+    run([*command, "demo", "--steps", "8"], cwd=folder)
+    if not (folder / "demo.gif").exists():
+        sys.exit(f"{command} wrote no GIF.")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        run("-m", "build", "--outdir", scratch / "dist", ROOT, stdout=subprocess.DEVNULL)
-        (wheel,) = (scratch / "dist").glob("*.whl")
-        check(wheel, scratch / "wheel")
-        check(f"git+{ROOT.as_uri()}", scratch / "git")
+        home, clone = Path(name) / "venv", Path(name) / "clone"
+        venv.create(home, symlinks=True, with_pip=True)
+        python, constraints = home / "bin/python", ROOT / "requirements/constraints.txt"
+        install = [python, "-m", "pip", "install", "--quiet", "--constraint", constraints]
+        run([*install, "build", f"git+{ROOT.as_uri()}"])
+        check(home, python, "-m", "spikeenv")
+        # In a clone, since a build writes beside the source, as an editable install may be doing.
+        run(["git", "clone", "--quiet", ROOT, clone])
+        run([python, "-m", "build", clone])
+        run([*install, "--force-reinstall", "--no-deps", *clone.glob("dist/*.whl")])
+        check(home, home / "bin/spikeenv")
 
 
 if __name__ == "__main__":
