@@ -51,6 +51,7 @@ SENT = {
 }
 BUDGETS = (20, 80)  # about what one carried step can spend, and what Latency must
 POISSON = PoissonEncoder(8, max_rate=500)  # at its default rate the pilot would hardly fire
+PENDULUM = "InvertedDoublePendulum-v5"
 QUESTIONS = [
     Question(
         [Row("", name, RegularEncoder(1), options) for name, options in SENT.items()],
@@ -70,7 +71,7 @@ QUESTIONS = [
             Row("tuned input", "Regular", RegularEncoder(8), {"preprocess": "tuned"}, BUDGETS[0]),
             Row("train's default", "Regular", RegularEncoder(5), {"fields": "auto"}),
         ],
-        {"LunarLander-v3": (400_000, 5), "InvertedDoublePendulum-v5": (300_000, 5)},
+        {"LunarLander-v3": (400_000, 5), PENDULUM: (300_000, 5)},
     ),
 ]
 EVALUATION = {"games": 20, "drop": [0.1, 0.2, 0.4, 0.6], "jitter": 1.0}
@@ -191,7 +192,7 @@ def picture(tables, y, x):
     for table, part in zip(tables, parts.flat, strict=True):
         table.plot(y, x=x, ax=part.add_subplot())
     for panel in figure.axes:
-        if "Pendulum" in panel.get_title():  # its best row would flatten the others
+        if panel.get_title() == PENDULUM:  # its best row would flatten the others
             panel.set_yscale("log")
     return figure
 
