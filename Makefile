@@ -42,12 +42,12 @@ $(VENV)/.base: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
 
 $(VENV)/.notebooks: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
 	$(INSTALL) --editable '.[notebooks]'
-	touch $@
+	touch $@ $(VENV)/.base
 
 $(VENV)/.dev: pyproject.toml $(CONSTRAINTS) requirements/dev.txt requirements/peers.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[notebooks,ray]' --requirement requirements/dev.txt
 	$(INSTALL) --no-deps --ignore-requires-python --requirement requirements/peers.txt
-	touch $@
+	touch $@ $(VENV)/.notebooks $(VENV)/.base
 
 $(VENV)/.browser: $(VENV)/.notebooks requirements/browser.txt
 	$(INSTALL) --requirement requirements/browser.txt

@@ -42,12 +42,12 @@ def main() -> None:
         python, constraints = home / "bin/python", ROOT / "requirements/constraints.txt"
         install = [python, "-m", "pip", "install", "--quiet", "--constraint", constraints]
         run([*install, "build", f"git+{ROOT.as_uri()}"])
-        check(home, python, "-m", "spikeenv")
+        check(home, home / "bin/spikeenv")
         # In a clone, since a build writes beside the source, as an editable install may be doing.
         run(["git", "clone", "--quiet", ROOT, clone])
         run([python, "-m", "build", clone])
         run([*install, "--force-reinstall", "--no-deps", *clone.glob("dist/*.whl")])
-        check(home, home / "bin/spikeenv")
+        check(home, python, "-m", "spikeenv")  # which puts the user's folder on the path
 
 
 if __name__ == "__main__":
