@@ -17,6 +17,7 @@ from spikeenv._core.seeding import seeded_globals
 from spikeenv._core.threads import one_torch_thread
 from spikeenv._envs.single import GymEnvironment
 from spikeenv.training import train
+from spikeenv.training._checkpoint_file import replace_with
 from spikeenv.training._evaluate import encoders_in
 from spikeenv.training._settings import TRAINING_SEEDS
 
@@ -82,9 +83,8 @@ class Job:
         """Write the file that marks the run as finished."""
         result = {"format": "spikeenv-agent-result", "version": 1, "training": self.training.stored}
         result |= {"seed": self.seed, "evaluation": asdict(self.evaluation), "figures": figures}
-        draft = folder / f".{_RESULT}.partial"
-        draft.write_text(json.dumps(result, indent=2) + "\n")
-        draft.replace(folder / _RESULT)
+        text = json.dumps(result, indent=2) + "\n"
+        replace_with(folder / _RESULT, lambda file: file.write(text.encode()))
 
     def kept(self, folder: Path) -> dict[str, Any] | None:
         """The figures that `keep` wrote, if they are from the same evaluation and hold a score."""
