@@ -31,7 +31,7 @@ def _figures(batch, target):
     ours = {
         "Poisson, frames on the card": partial(poisson.encode, on_card, keys),
         "Poisson, frames on the host": partial(poisson.encode, frames, keys, device="cuda"),
-        "Poisson with dead time, frames on the card": partial(refractory.encode, on_card, keys),
+        "Refractory Poisson, frames on the card": partial(refractory.encode, on_card, keys),
     }
     baselines = {
         "rand": lambda: (torch.rand(shape, device="cuda") < p).float(),
@@ -44,7 +44,7 @@ def _figures(batch, target):
     for name in ours:
         work, rand = f"{name}, B={batch}, T=100", "rand from host" if "host" in name else "rand"
         detail = f"{duration(seconds[name])} on {torch.cuda.get_device_name()}"
-        wanted = None if "dead time" in name else target
+        wanted = None if "Refractory" in name else target
         ratio = seconds[rand] / seconds[name]
         yield Figure(f"{work}: times faster than torch.rand < p", ratio, detail, wanted)
         yield Figure(f"{work}: time over zeroing the output", seconds[name] / seconds["fill"])

@@ -18,7 +18,7 @@ DENSE = torch.rand(1, 84, 84, generator=torch.Generator().manual_seed(0))
 RANDOM = {"Bernoulli": encoders.BernoulliEncoder(100), "Poisson": encoders.PoissonEncoder(100)}
 ALL = {
     **RANDOM,
-    "Poisson with dead time": encoders.PoissonEncoder(100, refractory=2),
+    "Refractory Poisson": encoders.PoissonEncoder(100, refractory=2),
     "Repeat": encoders.RepeatEncoder(100),
     "Regular": encoders.RegularEncoder(100),
     "Latency": encoders.LatencyEncoder(100),
@@ -136,7 +136,7 @@ def _deterministic_against_peers():
     for name, theirs in same_code.items():
         seconds = interleaved({name: _call(ALL[name], DENSE), **theirs})
         yield _against(f"{name}, dense 84x84, T=100", name, theirs, seconds, 1)
-    for name in ("Burst", "Poisson with dead time"):
+    for name in ("Burst", "Refractory Poisson"):
         seconds = interleaved({name: _call(ALL[name], DENSE), "fill": _fill(DENSE)})
         work = f"{name} (no peer), dense 84x84, T=100: time over zeroing the output"
         yield Figure(work, seconds[name] / seconds["fill"], duration(seconds[name]))

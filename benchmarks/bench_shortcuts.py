@@ -13,6 +13,7 @@ import torch
 from benchmarks.bench_steps import BREAKOUT, HISTORY, Player
 from benchmarks.timing import Figure, interleaved
 from spikeenv import BatchedEnvironment, GymEnvironment
+from spikeenv._envs.action_reader import ActionReader
 from spikeenv._frames.atari.join import JoinScreens
 from spikeenv.encoders import Encoder, PoissonEncoder, _cpu
 
@@ -42,6 +43,11 @@ class Forgetful(PoissonEncoder):
     _writer_for = Encoder._writer_for
 
 
+class ThroughNumPy(ActionReader):
+    def _is_legal_as_it_is(self, action):
+        return False
+
+
 def without_in_kernel(constant, encode):
     """`encode` by a kernel that was compiled with this threshold out of reach."""
     compiled = numba.njit(nogil=True, error_model="numpy")
@@ -67,6 +73,10 @@ def figures() -> Iterator[Figure]:
     off = mock.patch("spikeenv._spikes.codec._WORTH_RECYCLING", 2**60)
     work = "`RecyclingWriter`: a step of 16 Breakouts, T=100"
     yield on_steps(work, partial(batch, PoissonEncoder(100)), off, steps=3, rounds=30)
+
+    pendulum = partial(GymEnvironment, "Pendulum-v1", PoissonEncoder(8))
+    off = mock.patch("spikeenv._envs.single.ActionReader", ThroughNumPy)
+    yield on_steps("Checking a vector action in Python: a Pendulum step", pendulum, off, steps=150)
 
     frame = torch.rand(1, 84, 84)
     calls = (partial(kind(8), frame) for kind in (PoissonEncoder, Forgetful))

@@ -45,7 +45,7 @@ class BernoulliEncoder(_RateEncoder):
 
 @dataclass(frozen=True)
 class PoissonEncoder(_RateEncoder):
-    """A Poisson process of `max_rate * x` Hz in steps of `dt` ms, with an optional dead time.
+    """A Poisson process of `max_rate * x` Hz in steps of `dt` ms, with a refractory period if set.
 
         P(s[t] = 1) = p = max_rate * x * dt / 1000
 
@@ -53,7 +53,7 @@ class PoissonEncoder(_RateEncoder):
     While awake it fires with p / (1 - p * r), and it starts as if it had been running for ever, so
     the rate is p at every step from the first. `max_rate` can be at most 1000 / (dt + refractory).
 
-    With no dead time this is the law of Norse's `poisson_encode`. For the process with dead time
+    With `refractory=0` this is the law of Norse's `poisson_encode`. For the general process
     see Gerstner et al. 2014, Neuronal Dynamics, chapter 7.
     """
 
