@@ -201,16 +201,20 @@ def _cross(
     `out` is `(B, 2, N)`. `most=0` asks for a mask.
     """
     limit = most if most else np.inf
+    # Each loop has one output and no load under a condition, or it would not be vectorized.
+    signed = np.empty(values.shape[1], np.float32)
     for env in range(len(values)):
         for i in range(values.shape[1] if first[env] else 0):
             references[env, i] = values[env, i]
         for i in range(values.shape[1]):
-            rise = values[env, i] - references[env, i]
-            threshold = up[i] if rise > 0 else down[i]
+            rise, above, below = values[env, i] - references[env, i], up[i], down[i]
+            threshold = above if rise > 0 else below
             count = min(np.floor(abs(rise) / threshold + slack), limit)
             references[env, i] += math.copysign(count * threshold, rise)
-            events = count / most if most > 1 else count > 0
-            out[env, 0, i], out[env, 1, i] = (events, 0.0) if rise > 0 else (0.0, events)
+            signed[i] = math.copysign(count / most if most > 1 else count > 0, rise)
+        for side, sign in enumerate((1, -1)):
+            for i in range(values.shape[1]):
+                out[env, side, i] = max(0.0, sign * signed[i])
 
 
 @kernel
