@@ -74,6 +74,11 @@ def figures() -> Iterator[Figure]:
     work = "`RecyclingWriter`: a step of 16 Breakouts, T=100"
     yield on_steps(work, partial(batch, PoissonEncoder(100)), off, steps=3, rounds=30)
 
+    off = mock.patch("spikeenv._envs.batch.workers.serve._wake_without_preempting")
+    work, in_workers = "Batch scheduling: 16 Breakouts in two workers", partial(batch, parallel=2)
+    figure = on_steps(work, partial(in_workers, PoissonEncoder(16)), off, steps=12, rounds=80)
+    yield replace(figure, at_least=None)
+
     pendulum = partial(GymEnvironment, "Pendulum-v1", PoissonEncoder(8))
     off = mock.patch("spikeenv._envs.single.ActionReader", ThroughNumPy)
     yield on_steps("Checking a vector action in Python: a Pendulum step", pendulum, off, steps=150)

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import threading
 import traceback
 from contextlib import suppress
@@ -30,6 +31,7 @@ def serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     use_one_thread()
+    _wake_without_preempting()
     event.register("numba:compiler_lock", _CompilerListener(compiling))
     end.settimeout(None)  # whatever socket.setdefaulttimeout says
     group = EnvGroup(table_in(memory), autoreset, busy_row)
@@ -60,6 +62,13 @@ class _CompilerListener(event.Listener):  # type: ignore[misc]
 
     def on_end(self, _: object) -> None:
         self._compiling.value -= 1
+
+
+def _wake_without_preempting() -> None:
+    """Linux lets a worker that wakes take the parent's core, which delays the others' calls."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _exit_with_parent() -> None:
