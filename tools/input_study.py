@@ -77,6 +77,7 @@ QUESTIONS = [
 EVALUATION = {"games": 20, "drop": [0.1, 0.2, 0.4, 0.6], "jitter": 1.0}
 KEY = ("env", "pipeline", "encoder", "budget", "seed", "steps")
 LAST = "ALE/Pong-v5"  # its runs take the longest
+LEFT_OUT = (LAST, "ON+OFF")  # on MinAtar it cannot be told from the delta history
 
 
 def key_of(env, row, seed, steps):
@@ -91,6 +92,7 @@ def planned(questions):
         for rows, envs in questions
         for env, (steps, seeds) in envs.items()
         for row in rows
+        if (env, row.name) != LEFT_OUT
         for seed in range(seeds)
     ]
     return sorted(runs, key=lambda run: (run[0] == LAST, run[2]))
