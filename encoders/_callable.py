@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikeenv._core.seeding import globals_kept
 from spikeenv.encoders._analog import NullEncoder
 from spikeenv.encoders._encoder import Encoder
 from spikeenv.encoders._inputs import CPU
@@ -55,15 +54,21 @@ class CallableEncoder(Encoder):
 def _seeded_calls(
     function: Callable[..., Any], frames: torch.Tensor, keys: list[int], steps: int | None
 ) -> list[torch.Tensor]:
-    """Each frame's train. The generators of torch, NumPy and Python are left as they were."""
+    """Each frame's train. The CPU generators of torch, NumPy and Python are left as they were."""
+    # Not `globals_kept`: a GPU's generator gets no seed here, so it must move on.
+    states = torch.get_rng_state(), np.random.get_state(legacy=False), random.getstate()
     trains = []
-    with globals_kept():
+    try:
         for frame, key in zip(frames, keys, strict=True):
             word = key % (2**32 - 5)  # torch reads only 32 bits, and a prime folds in the rest
             torch.default_generator.manual_seed(word)
             np.random.seed(word ^ 0x9E3779B9)  # the same word would give torch's numbers again
             random.seed(key)
             trains.append(_call(function, frame, steps))
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
     return trains
 
 

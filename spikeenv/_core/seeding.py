@@ -25,7 +25,7 @@ def seeded_globals(seed: int) -> Iterator[None]:
 @contextlib.contextmanager
 def globals_kept() -> Iterator[None]:
     """Leave the global generators of Python, NumPy and torch as they were."""
-    states = random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state()
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     on_devices = device_random_states()
     try:
         yield
