@@ -15,8 +15,8 @@ ROOT = Path(__file__).resolve().parents[1]
 run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
 
 
-def check(home: Path, *command: object) -> None:
-    """Whether the venv at `home` has all of the package's files, and `command` runs the demo."""
+def check(home: Path) -> None:
+    """Whether the venv at `home` has all of the package's files, and runs the demo."""
     installed = Path(sysconfig.get_path("purelib", "venv", {"base": home})) / "spikeenv"
     missing = [
         path
@@ -30,9 +30,9 @@ def check(home: Path, *command: object) -> None:
         sys.exit(f"The installed package lacks {missing}; see the packages in pyproject.toml.")
     folder = Path(tempfile.mkdtemp(dir=home))
     (folder / "encoders.py").write_text("raise SystemExit('the user\\'s encoders.py was imported')")
-    run([*command, "demo", "--steps", "8"], cwd=folder)
-    if not (folder / "demo.gif").exists():
-        sys.exit(f"{command} wrote no GIF.")
+    for command in ([home / "bin/python", "-m", "spikeenv"], [home / "bin/spikeenv"]):
+        run([*command, "demo", "--steps", "8"], cwd=folder)
+        (folder / "demo.gif").unlink()  # which fails if none was written
 
 
 def main() -> None:
@@ -42,12 +42,12 @@ def main() -> None:
         python, constraints = home / "bin/python", ROOT / "requirements/constraints.txt"
         install = [python, "-m", "pip", "install", "--quiet", "--constraint", constraints]
         run([*install, "build", f"git+{ROOT.as_uri()}"])
-        check(home, home / "bin/spikeenv")
+        check(home)
         # In a clone, since a build writes beside the source, as an editable install may be doing.
         run(["git", "clone", "--quiet", ROOT, clone])
         run([python, "-m", "build", clone])
         run([*install, "--force-reinstall", "--no-deps", *clone.glob("dist/*.whl")])
-        check(home, python, "-m", "spikeenv")  # which puts the user's folder on the path
+        check(home)
 
 
 if __name__ == "__main__":
