@@ -16,6 +16,7 @@ from spikeenv import BatchedEnvironment, GymEnvironment
 from spikeenv._envs.action_reader import ActionReader
 from spikeenv._frames.atari.join import JoinScreens
 from spikeenv.encoders import Encoder, PoissonEncoder, _cpu
+from spikeenv.encoders._inputs import CPU, drawn_key
 
 WORTH_KEEPING = 1.15
 
@@ -86,6 +87,15 @@ def figures() -> Iterator[Figure]:
     frame = torch.rand(1, 84, 84)
     calls = (partial(kind(8), frame) for kind in (PoissonEncoder, Forgetful))
     yield on_calls("Keeping the last writer: one dense frame, T=8", *calls)
+
+    poisson, inputs = PoissonEncoder(8), "spikeenv.encoders._inputs.drawn_key"
+
+    def calls_drawing_by(draw):
+        return mock.patch(inputs, draw)(lambda: [poisson(frame).shape for _ in range(300)])
+
+    draws = drawn_key, lambda: int(torch.empty((), dtype=torch.int64, device=CPU).random_().item())
+    work = "Keeping the key's tensor: one dense frame with no seed, T=8"
+    yield replace(on_calls(work, *map(calls_drawing_by, draws)), at_least=None)
 
     dense = np.random.default_rng(0).random((64, 84, 84), np.float32)
     for work, constant, frames, steps in [

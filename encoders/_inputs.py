@@ -1,6 +1,7 @@
 """Turns what callers pass as frames, keys, dtype and device into one checked form each."""
 
 import math
+import threading
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -76,9 +77,18 @@ def as_key(name: str, value: object) -> int:
     return key
 
 
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        with torch.inference_mode(False):  # a tensor made in that mode is read-only outside it
+            self.key = torch.empty((), dtype=torch.int64, device=CPU)
+
+
+_scratch = _Scratch()
+
+
 def drawn_key() -> int:
-    """A key from torch's global generator."""
-    return int(torch.empty((), dtype=torch.int64, device=CPU).random_().item())
+    """A key from torch's global generator. `randint` takes half as long as a small frame."""
+    return int(_scratch.key.random_().item())
 
 
 def as_stretch(start: object, stop: object, steps: int) -> range:
